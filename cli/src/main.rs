@@ -1,0 +1,3 @@
+//! The `pgretire` command.
+
+fn main() {}
