@@ -1,3 +1,5 @@
 //! The `pgretire` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    pgretire_cli::main()
+}

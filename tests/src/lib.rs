@@ -1,1 +1,17 @@
-//! pgretire.
+//! What the integration tests and benchmarks share: a real server, a database for each test,
+//! and ways to wait for a condition rather than for the clock.
+//!
+//! Every helper panics on failure, with the server's own message.
+
+mod binary;
+mod database;
+mod servers;
+mod sql;
+mod wait;
+
+pub use binary::{binary, pgretire, without_pg_environment};
+pub use database::TestDb;
+pub use pgretire_cli::server::{Binaries, Options, SUPERUSER, Server};
+pub use servers::{binaries, binaries_with_extension, blocking, start_server};
+pub use sql::{Sql, connect, describe, pool};
+pub use wait::{DEADLINE, eventually, eventually_some, within_deadline};
