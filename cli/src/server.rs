@@ -72,11 +72,7 @@ impl Options {
     fn start_from(self, creator: &str, arguments: impl FnOnce(&mut Command)) -> Result<Server> {
         let binaries = self.binaries.clone().map_or_else(Binaries::find, Ok)?;
         let scratch = Scratch::new(&binaries.program("pg_ctl"))?;
-        let mut server = Server {
-            binaries,
-            scratch,
-            port: 5432,
-        };
+        let mut server = Server { binaries, scratch, port: 5432 };
         let mut create = server.cluster_command(creator);
         arguments(create.arg("--no-sync"));
         server.scratch.run(&mut create)?;
@@ -160,8 +156,7 @@ impl Server {
     /// Starts the server again, at the same address, after [`Self::stop`] or [`Self::crash`].
     pub fn resume(&self) -> Result<()> {
         let log = format!("--log={}", self.dir().join("log").display());
-        self.pg_ctl(&["start", &log])
-            .with_context(|| format!("PostgreSQL did not start; its log:\n{}", self.log()))
+        self.pg_ctl(&["start", &log]).with_context(|| format!("PostgreSQL did not start; its log:\n{}", self.log()))
     }
 
     /// Turns a standby into a primary.
@@ -173,10 +168,7 @@ impl Server {
         let socket_dir = format!("\"{}\"", self.dir().display());
         let port = self.port.to_string();
         let defaults = [
-            (
-                "listen_addresses",
-                if options.tcp { "127.0.0.1" } else { "" },
-            ),
+            ("listen_addresses", if options.tcp { "127.0.0.1" } else { "" }),
             ("unix_socket_directories", &socket_dir),
             ("port", &port),
             ("fsync", "off"),

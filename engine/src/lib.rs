@@ -1,1 +1,36 @@
-//! pgretire.
+//! Deletes expired PostgreSQL data by dropping whole time partitions: never early, never in the
+//! application's way, never silently stuck.
+
+/// The text of a statement in `sql/`.
+macro_rules! sql {
+    ($name:literal) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/sql/", $name, ".sql"))
+    };
+}
+
+mod admit;
+mod connection;
+mod error;
+mod guard;
+mod moment;
+mod names;
+mod outcome;
+mod period;
+mod report;
+mod schema;
+mod spec;
+
+pub use admit::{AdmitError, BucketState, admit, keep_until, try_admit};
+pub use async_trait::async_trait;
+pub use error::{BoxError, ConfigError, DatabaseError, Error, Problem, Result};
+pub use guard::{Bucket, Completion, Guard, SqlGuard, Unfinished, Verdict};
+pub use moment::{Bounds, Clock, Moment};
+pub use names::{Ident, TableName, printable};
+pub use outcome::{Event, Failure, Held, Outcome, Step, Summary, Tick, Wait};
+pub use period::{Grace, Period};
+pub use report::{
+    BucketRecord, BucketStatus, FamilyStatus, Finding, FindingKind, Hold, Placed, Prospect, Shortened, Status,
+    Tolerance,
+};
+pub use schema::{Migrated, Schema};
+pub use spec::{FamilySpec, Interval, Key, Settings};

@@ -137,10 +137,7 @@ impl TestDb {
 
     /// Waits until a query returns true.
     pub async fn wait_until(&self, sql: &str) {
-        eventually(sql, async || {
-            self.value::<Option<bool>>(sql).await == Some(true)
-        })
-        .await;
+        eventually(sql, async || self.value::<Option<bool>>(sql).await == Some(true)).await;
     }
 
     /// Waits until session `pid` waits for a lock.

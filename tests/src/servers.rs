@@ -16,9 +16,7 @@ pub async fn start_server(options: Options) -> Arc<Server> {
 }
 
 /// Runs a slow call, such as [`Server::crash`], while the test's other tasks carry on.
-pub async fn blocking<T: Send + 'static>(
-    call: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
-) -> T {
+pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> T {
     tokio::task::spawn_blocking(call).await.unwrap().unwrap()
 }
 
@@ -31,15 +29,12 @@ pub fn binaries() -> Binaries {
 pub fn binaries_with_extension(extension: &str) -> Binaries {
     let has_it = |binaries: &Binaries| {
         // Debian ships this program with the client, so every server has it beside it.
-        let asked = Command::new(binaries.program("pg_config"))
-            .arg("--sharedir")
-            .output();
+        let asked = Command::new(binaries.program("pg_config")).arg("--sharedir").output();
         asked.is_ok_and(|share| {
             let share = String::from_utf8_lossy(&share.stdout);
             std::fs::exists(format!("{}/extension/{extension}.control", share.trim())).unwrap()
         })
     };
     let mut all = [binaries()].into_iter().chain(Binaries::installed());
-    all.find(has_it)
-        .unwrap_or_else(|| panic!("no PostgreSQL here has {extension}; `make test` installs it"))
+    all.find(has_it).unwrap_or_else(|| panic!("no PostgreSQL here has {extension}; `make test` installs it"))
 }

@@ -57,10 +57,7 @@ impl<C: GenericClient + Sync> Sql for C {
     }
 
     async fn value<T: FromSqlOwned>(&self, sql: &str) -> T {
-        or_panic(
-            self.query_one(sql, &[]).await.and_then(|r| r.try_get(0)),
-            sql,
-        )
+        or_panic(self.query_one(sql, &[]).await.and_then(|r| r.try_get(0)), sql)
     }
 
     async fn column<T: FromSqlOwned>(&self, sql: &str) -> Vec<T> {

@@ -46,12 +46,7 @@ impl Scratch {
             .stderr(Stdio::null())
             .spawn()
             .context("cannot start /bin/sh")?;
-        Ok(Self {
-            lifeline,
-            _watchdog: Awaited(watchdog),
-            owner,
-            dir,
-        })
+        Ok(Self { lifeline, _watchdog: Awaited(watchdog), owner, dir })
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -68,18 +63,12 @@ impl Scratch {
         let user = self.owner.as_ref().map(|u| format!(" as user {}", u.name));
         let user = user.unwrap_or_default();
         // Holding the lifeline keeps the watchdog from cleaning up under a half-started server.
-        let output = command
-            .stdin(self.lifeline.try_clone()?)
-            .output()
-            .with_context(|| format!("cannot run {program}{user}"));
+        let output =
+            command.stdin(self.lifeline.try_clone()?).output().with_context(|| format!("cannot run {program}{user}"));
         command.stdin(Stdio::null());
         let output = output?;
         let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(
-            output.status.success(),
-            "{program} failed{user}: {}",
-            complaint.trim()
-        );
+        ensure!(output.status.success(), "{program} failed{user}: {}", complaint.trim());
         Ok(())
     }
 
