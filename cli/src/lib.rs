@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+pub mod connect;
 pub mod server;
 
 /// Runs the command line of this process.
