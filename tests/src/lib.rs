@@ -5,12 +5,15 @@
 
 mod binary;
 mod database;
+mod pgbouncer;
 mod servers;
 mod sql;
+pub mod traffic;
 mod wait;
 
 pub use binary::{binary, pgretire, without_pg_environment};
 pub use database::TestDb;
+pub use pgbouncer::PgBouncer;
 pub use pgretire_cli::server::{Binaries, Options, SUPERUSER, Server};
 pub use servers::{binaries, binaries_with_extension, blocking, start_server};
 pub use sql::{Sql, connect, describe, pool};
