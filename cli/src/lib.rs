@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 pub mod connect;
+pub mod demo;
 pub mod server;
 
 /// Runs the command line of this process.
