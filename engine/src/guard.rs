@@ -144,7 +144,13 @@ impl Guard for SqlGuard {
     }
 }
 
-async fn prepare(db: &Client, key: &'static str, sql: &str, types: &[Type], remedy: &str) -> Result<Statement, Error> {
+pub(crate) async fn prepare(
+    db: &Client,
+    key: &'static str,
+    sql: &str,
+    types: &[Type],
+    remedy: &str,
+) -> Result<Statement, Error> {
     db.prepare_typed(sql, types).await.map_err(|error| match error.as_db_error() {
         // Classes 08, 55 and 57 are the connection, a lock or a cancel: no fault of the text.
         // Preparing reads no rows, so the whole message can be shown.

@@ -14,11 +14,13 @@ mod error;
 mod guard;
 mod moment;
 mod names;
+mod outbox;
 mod outcome;
 mod period;
 mod report;
 mod schema;
 mod spec;
+mod sweep;
 
 pub use admit::{AdmitError, BucketState, admit, keep_until, try_admit};
 pub use async_trait::async_trait;
@@ -26,6 +28,9 @@ pub use error::{BoxError, ConfigError, DatabaseError, Error, Problem, Result};
 pub use guard::{Bucket, Completion, Guard, SqlGuard, Unfinished, Verdict};
 pub use moment::{Bounds, Clock, Moment};
 pub use names::{Ident, TableName, printable};
+#[cfg(feature = "object-store")]
+pub use outbox::DeleteObjects;
+pub use outbox::{Handler, Item, Queue, enqueue, requeue};
 pub use outcome::{Event, Failure, Held, Outcome, Step, Summary, Tick, Wait};
 pub use period::{Grace, Period};
 pub use report::{
@@ -34,3 +39,6 @@ pub use report::{
 };
 pub use schema::{Migrated, Schema};
 pub use spec::{FamilySpec, Interval, Key, Settings};
+pub use sweep::{
+    Backlog, Cadence, Counted, DeclaredSweep, Pass, Sweep, SweepRules, SweepSettings, SweepTally, Sweeper, Swept, Walk,
+};

@@ -11,7 +11,10 @@ use tokio_postgres::types::Type;
 
 use crate::{Error, Ident, Result, connection};
 
-const ENGINE_MIGRATIONS: &[(&str, &str)] = &[("V1__registry", include_str!("../migrations/V1__registry.sql"))];
+const ENGINE_MIGRATIONS: &[(&str, &str)] = &[
+    ("V1__registry", include_str!("../migrations/V1__registry.sql")),
+    ("V2__sweeps", include_str!("../migrations/V2__sweeps.sql")),
+];
 
 /// A PostgreSQL schema and the migrations that build it.
 #[derive(Clone, Debug)]

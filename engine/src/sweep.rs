@@ -1,0 +1,157 @@
+//! Row work that cannot wait for a drop: what a kind of it provides, and what it is given.
+
+mod backlog;
+mod declared;
+mod pass;
+mod settings;
+mod stride;
+mod sweeper;
+mod turn;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use deadpool_postgres::ClientWrapper;
+use time::OffsetDateTime;
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
+
+pub use backlog::{Backlog, Counted};
+pub use declared::DeclaredSweep;
+pub use pass::{Pass, SweepTally};
+pub use settings::SweepSettings;
+pub use sweeper::Sweeper;
+
+use crate::{BoxError, ConfigError, Error};
+
+/// One kind of row work. The [`Sweeper`] walks its keys a page at a time.
+///
+/// Each turn is one READ COMMITTED transaction that reads a page, processes it and stores the
+/// cursor. One replica at a time has a turn of a kind. The session has `row_security = off`, the
+/// time-outs of [`SweepSettings`], ISO dates and the UTC time zone, so a key survives being text.
+/// No method may end the transaction.
+#[async_trait]
+pub trait Sweep: Send + Sync {
+    /// The name in logs, metrics and `status`, and under which the cursor is stored.
+    fn name(&self) -> &str;
+
+    /// When and how this kind runs.
+    fn rules(&self) -> SweepRules;
+
+    /// Returns the first `walk.limit` keys after `walk.after`, in index order. Fewer end the walk.
+    ///
+    /// Return every key examined, whether or not it needs work. Any of them may come back as
+    /// `walk.after`, so a key must hold all the columns of a unique order.
+    async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError>;
+
+    /// Does a bounded amount of work on these keys, of which there is at least one, checking again
+    /// that each needs it.
+    ///
+    /// An error rolls the work back. The sweeper then offers fewer keys until it has the one that
+    /// fails, which backs off and is later offered alone. [`Error::Refused`], [`Error::Config`] and
+    /// errors that no row causes, such as a missing privilege, fail the whole kind instead.
+    async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError>;
+
+    /// Counts the work that is waiting at `now`, in a read-only transaction.
+    async fn backlog(&self, db: &ClientWrapper, now: OffsetDateTime) -> Result<Counted, BoxError>;
+
+    /// Refuses a kind that could never run. It is called read-only, also before `migrate`, and
+    /// before the first work of each pass.
+    async fn validate(&self, _db: &ClientWrapper) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Describes the keys, if they can change. When this does, the walk starts afresh.
+    async fn key_format(&self, _db: &ClientWrapper) -> Result<String, Error> {
+        Ok(String::new())
+    }
+
+    /// Checks what can be checked without a database. [`Sweeper::new`] calls it.
+    fn check(&self) -> Result<(), ConfigError> {
+        Ok(())
+    }
+}
+
+/// When and how a kind runs. Start from [`SweepRules::default`].
+#[derive(Clone, Copy, Debug)]
+pub struct SweepRules {
+    /// While this is off the kind is only counted. Default: off.
+    pub enabled: bool,
+    /// When a new walk starts. Default: [`Cadence::Usual`].
+    pub cadence: Cadence,
+    /// The most keys in one transaction, if that is fewer than [`SweepSettings::page_size`].
+    pub page_size: Option<u32>,
+    /// Whether the kind destroys data. If so, each turn calls `pgretire.pin_holds()` first, and a
+    /// hold on everything stops the kind; [`Sweep::process`] reads `pgretire.holds` for the holds on
+    /// single families. Default: true.
+    pub destroys: bool,
+}
+
+impl Default for SweepRules {
+    fn default() -> Self {
+        Self { enabled: false, cadence: Cadence::Usual, page_size: None, destroys: true }
+    }
+}
+
+/// When a kind starts a new walk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cadence {
+    /// After [`SweepSettings::pause`], and at every [`Sweeper::run_once`].
+    Usual,
+    /// The same, but after a second at most, for a kind whose index holds only waiting work.
+    /// [`Sweeper::run_once`] comes back to it for the work that other kinds made.
+    Prompt,
+    /// This long after the last walk began, also for [`Sweeper::run_once`].
+    Every(Duration),
+}
+
+/// Where a walk stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Walk {
+    /// The last key of the previous page; `None` at the start.
+    pub after: Option<String>,
+    /// How many keys the page may have.
+    pub limit: i64,
+    /// How many rows one call of [`Sweep::process`] should change: [`SweepSettings::page_size`].
+    pub chunk: i64,
+    /// When the walk began. It survives a restart, so a threshold derived from it is fixed.
+    pub started_at: OffsetDateTime,
+    /// The sweeper's clock at the start of this turn.
+    pub now: OffsetDateTime,
+    /// The keys of the page that are backing off, and were not passed to [`Sweep::process`].
+    pub skipped: Vec<String>,
+    pub(crate) settings: SweepSettings,
+}
+
+/// What one call of [`Sweep::process`] did. Start from [`Swept::default`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Swept {
+    /// Items that are finished.
+    pub done: u64,
+    /// Rows that were deleted, moved or corrected.
+    pub rows: u64,
+    /// Items that must wait for something, and are met again on the next walk.
+    pub waiting: u64,
+    /// Items that failed, if the kind keeps track of their back-off itself.
+    pub failed: u64,
+    /// An item is partly done. The walk moves on, so that a huge item delays no other, and the next
+    /// walk starts without a pause. Set it only after making progress.
+    pub more: bool,
+    /// Only so many of the keys, at least one, were looked at. The next page starts after them.
+    pub reached: Option<usize>,
+}
+
+/// Runs a static statement, which is prepared once for each connection.
+pub(crate) async fn query(
+    db: &ClientWrapper,
+    sql: &str,
+    parameters: &[&(dyn ToSql + Sync)],
+) -> Result<Vec<Row>, Error> {
+    Ok(db.query(&db.prepare_cached(sql).await?, parameters).await?)
+}
+
+/// Reads a column that `count` made.
+pub(crate) fn count(row: &Row, column: &str) -> u64 {
+    row.get::<_, i64>(column).unsigned_abs()
+}

@@ -1,0 +1,171 @@
+//! Counting what waits, for `plan`, `status`, `check` and the gauges.
+
+use std::sync::Arc;
+
+use deadpool_postgres::ClientWrapper;
+use metrics::gauge;
+use serde::Serialize;
+use time::OffsetDateTime;
+use tokio_postgres::error::SqlState;
+
+use super::{Cadence, Sweep, Sweeper, count, query};
+use crate::{Error, Finding, FindingKind, Moment, Result, Schema, Tolerance, outbox};
+
+/// A kind's own count of its backlog. A plain number converts into one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counted {
+    /// Items that a run would work on, the failing ones among them.
+    pub due: u64,
+    /// Items that would be due but for a legal hold.
+    pub held: u64,
+    /// Items that failed and are backing off. The sweeper adds those that it keeps track of.
+    pub failing: u64,
+    /// Items that are no longer tried until they are requeued.
+    pub parked: u64,
+    /// Why one of the failing or parked items failed.
+    pub cause: Option<String>,
+}
+
+impl From<i64> for Counted {
+    fn from(due: i64) -> Self {
+        Self { due: due.unsigned_abs(), ..Self::default() }
+    }
+}
+
+/// One kind as it stands.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Its name. An outbox queue's is `outbox:` and the queue's name.
+    pub name: String,
+    /// Its enable flag.
+    pub enabled: bool,
+    /// False for a queue that has items, but no handler in this sweeper.
+    pub configured: bool,
+    /// `None` if the count failed, or if the kind's tables are yet to be made by `migrate`.
+    pub counted: Option<Counted>,
+    /// The note of a hold on everything that stops it.
+    pub hold: Option<String>,
+    /// Why it cannot be counted, or why it last failed as a whole.
+    pub trouble: Option<String>,
+    /// When a sweeper last worked on it.
+    pub swept_at: Option<Moment>,
+    #[serde(skip)]
+    cadence: Cadence,
+}
+
+impl Sweeper {
+    /// Counts every kind, enabled or not, then every other queue that has items, and sets the
+    /// backlog gauges. It writes nothing, and works before `migrate` and on a standby.
+    pub async fn backlogs(&self) -> Result<Vec<Backlog>> {
+        Ok(self.survey().await?.1)
+    }
+
+    /// Finds kinds that fail, items that fail or are parked, and backlogs that nobody works on.
+    pub async fn check(&self, tolerance: Tolerance) -> Result<Vec<Finding>> {
+        let (now, backlogs) = self.survey().await?;
+        Ok(backlogs.iter().flat_map(|backlog| self.findings(backlog, now, tolerance)).collect())
+    }
+
+    async fn survey(&self) -> Result<(OffsetDateTime, Vec<Backlog>)> {
+        let surveyed = self.count_all().await;
+        match &surveyed {
+            Ok((_, backlogs)) => {
+                for backlog in backlogs.iter().filter(|backlog| backlog.configured) {
+                    set_gauges(&backlog.name, backlog.counted.as_ref());
+                }
+            }
+            Err(_) => self.sweeps.iter().for_each(|sweep| set_gauges(sweep.name(), None)),
+        }
+        surveyed
+    }
+
+    async fn count_all(&self) -> Result<(OffsetDateTime, Vec<Backlog>)> {
+        let db = self.connect().await?;
+        db.batch_execute("SET default_transaction_read_only = on").await?;
+        let now = query(&db, "SELECT coalesce($1, now())", &[&self.settings.clock.now()]).await?[0].get(0);
+        let migrated = match Schema::engine().require(&db).await {
+            Err(Error::NotMigrated { .. }) => false,
+            other => other.map(|()| true)?,
+        };
+        let mut backlogs = Vec::new();
+        for sweep in &self.sweeps {
+            backlogs.push(count_one(&db, sweep.as_ref(), now, migrated).await?);
+        }
+        let queues: Vec<Arc<dyn Sweep>> = if migrated { outbox::stored_queues(&db).await? } else { Vec::new() };
+        for queue in queues.iter().filter(|queue| self.sweeps.iter().all(|sweep| sweep.name() != queue.name())) {
+            backlogs.push(Backlog { configured: false, ..count_one(&db, queue.as_ref(), now, migrated).await? });
+        }
+        Ok((now, backlogs))
+    }
+
+    fn findings(&self, backlog: &Backlog, now: OffsetDateTime, tolerance: Tolerance) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut find = |kind, message| findings.push(Finding { family: backlog.name.clone(), kind, message });
+        if let Some(trouble) = &backlog.trouble {
+            find(FindingKind::Refused, trouble.clone());
+        }
+        let Counted { due, failing, parked, cause, .. } = backlog.counted.clone().unwrap_or_default();
+        let cause = cause.unwrap_or_default();
+        if parked > 0 {
+            find(FindingKind::Overdue, format!("{parked} parked: {cause}; mend that, then run `pgretire requeue`"));
+        }
+        if failing > 0 && backlog.enabled {
+            find(FindingKind::Overdue, format!("{failing} failing: {cause}; they are tried again by themselves"));
+        }
+        let rest = if let Cadence::Every(interval) = backlog.cadence { interval } else { self.settings.pause };
+        let silent = backlog.swept_at.is_none_or(|at| at + rest + tolerance.silence < now.into());
+        if due > 0 && silent && (backlog.enabled || !backlog.configured) {
+            let remedy = if backlog.configured { "start `pgretire run`" } else { "start the program that handles it" };
+            find(FindingKind::Silence, format!("{due} waiting, and no sweeper has worked on it lately; {remedy}"));
+        }
+        findings
+    }
+}
+
+async fn count_one(db: &ClientWrapper, sweep: &dyn Sweep, now: OffsetDateTime, migrated: bool) -> Result<Backlog> {
+    let rules = sweep.rules();
+    db.batch_execute("BEGIN").await?;
+    let counted = async {
+        sweep.validate(db).await?;
+        Ok::<_, Error>(sweep.backlog(db, now).await?)
+    };
+    let counted = counted.await;
+    db.batch_execute("ROLLBACK").await?;
+
+    let missing = [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME, SqlState::UNDEFINED_FUNCTION];
+    let awaits_migration = |error: &Error| !migrated && error.code().is_some_and(|code| missing.contains(code));
+    let mut backlog = Backlog {
+        name: sweep.name().to_owned(),
+        enabled: rules.enabled,
+        configured: true,
+        trouble: counted.as_ref().err().filter(|error| !awaits_migration(error)).map(ToString::to_string),
+        counted: counted.ok(),
+        hold: None,
+        swept_at: None,
+        cadence: rules.cadence,
+    };
+    if migrated {
+        let row = &query(db, sql!("sweep/kind_describe"), &[&sweep.name()]).await?[0];
+        backlog.swept_at = row.get("turned_at");
+        backlog.hold = row.get::<_, Option<String>>("hold").filter(|_| rules.destroys);
+        backlog.trouble = backlog.trouble.or(row.get::<_, Option<String>>("trouble").filter(|_| rules.enabled));
+        if let Some(counted) = &mut backlog.counted {
+            counted.failing += count(row, "failing");
+            counted.cause = counted.cause.take().or(row.get("cause"));
+            if backlog.hold.is_some() {
+                counted.held += std::mem::take(&mut counted.due);
+            }
+        }
+    }
+    Ok(backlog)
+}
+
+fn set_gauges(name: &str, counted: Option<&Counted>) {
+    let set = |gauge: &'static str, count: fn(&Counted) -> u64| {
+        gauge!(gauge, "sweep" => name.to_owned()).set(counted.map_or(f64::NAN, |counted| count(counted) as f64));
+    };
+    set("pgretire_sweep_backlog", |counted| counted.due);
+    set("pgretire_sweep_failing_items", |counted| counted.failing);
+    set("pgretire_sweep_parked_items", |counted| counted.parked);
+}

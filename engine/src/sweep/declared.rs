@@ -1,0 +1,199 @@
+//! The sweep that a config file can declare: delete the rows of one table that meet a condition.
+
+mod keyset;
+mod table;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use deadpool_postgres::ClientWrapper;
+use time::OffsetDateTime;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+
+use self::table::{Families, Table};
+use super::{Cadence, Counted, Sweep, SweepRules, Swept, Walk, count};
+use crate::guard::prepare;
+use crate::{BoxError, ConfigError, Error, FamilySpec, Problem, Result};
+
+/// Deletes the rows that meet a condition from any table with a primary key.
+///
+/// ```
+/// let sweep = pgretire::DeclaredSweep::new("deleted_users", "public.users", "deleted_at < now()", &[]).enabled(true);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DeclaredSweep {
+    name: String,
+    table: String,
+    condition: String,
+    families: Families,
+    rules: SweepRules,
+}
+
+impl DeclaredSweep {
+    /// A sweep that only counts until it is [`enabled`](Self::enabled). `table` is spelled as in SQL.
+    ///
+    /// It is refused if foreign keys carry its deletions into the table of a family: one of
+    /// `families`, or one that is registered in the database.
+    pub fn new(
+        name: impl Into<String>,
+        table: impl Into<String>,
+        condition: impl Into<String>,
+        families: &[FamilySpec],
+    ) -> Self {
+        Self {
+            name: name.into(),
+            table: table.into(),
+            condition: condition.into(),
+            families: Families::new(families),
+            rules: SweepRules::default(),
+        }
+    }
+
+    /// The enable flag.
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        self.rules.enabled = enabled;
+        self
+    }
+
+    /// Walks the table this often, instead of after each [`crate::SweepSettings::pause`].
+    pub fn every(mut self, interval: Duration) -> Self {
+        self.rules.cadence = Cadence::Every(interval);
+        self
+    }
+
+    /// Examines fewer rows in one transaction than [`crate::SweepSettings::page_size`].
+    pub fn page_size(mut self, page_size: u32) -> Self {
+        self.rules.page_size = Some(page_size);
+        self
+    }
+
+    /// The line break ends a trailing comment.
+    fn condition(&self) -> String {
+        format!("({}\n)", self.condition)
+    }
+
+    /// The rows among `keys` that may go.
+    async fn selection(&self, db: &ClientWrapper, table: &Table, walk: &Walk, keys: &[String]) -> Result<String> {
+        let range = table.keyset.between(db, &keys[0], &keys[keys.len() - 1]).await?;
+        let unheld = table.unheld(db).await?;
+        let wanted = match table.keyset.except(&walk.skipped) {
+            // A row may be backing off because the condition fails on it.
+            Some(except) => format!("CASE WHEN {except} THEN {} END", self.condition()),
+            None => self.condition(),
+        };
+        Ok(format!("({range}) AND {unheld} AND {wanted}"))
+    }
+}
+
+#[async_trait]
+impl Sweep for DeclaredSweep {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn rules(&self) -> SweepRules {
+        self.rules
+    }
+
+    async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
+        let table = Table::find(db, &self.table).await?;
+        // A lock on the table is no row's fault, so it has to be met here.
+        db.batch_execute(&format!("LOCK TABLE ONLY {} IN ROW EXCLUSIVE MODE", table.name)).await?;
+        Ok(table.keyset.page(db, &table.name, walk.after.as_deref(), walk.limit).await?)
+    }
+
+    async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
+        let table = Table::find(db, &self.table).await?;
+        let (name, selection) = (&table.name, self.selection(db, &table, walk, keys).await?);
+
+        // Read-only, so that a condition which writes fails here, before a DELETE would let it.
+        db.batch_execute("SAVEPOINT probe; SET LOCAL transaction_read_only = on").await?;
+        let matched = db.query_typed_one(&format!("SELECT count(*) FROM {name} WHERE {selection}"), &[]).await?;
+        db.batch_execute("ROLLBACK TO probe").await?;
+        let matched = count(&matched, "count");
+        if matched == 0 {
+            return Ok(Swept::default());
+        }
+
+        let deleted = delete(db, &table, &selection, walk.settings.lock_timeout).await?;
+        // Only now are all the tables that the deletion reached locked against a new key.
+        table.refuse_cascades(db, &self.families).await?;
+        Ok(Swept { done: deleted, rows: deleted, waiting: matched.saturating_sub(deleted), ..Swept::default() })
+    }
+
+    async fn backlog(&self, db: &ClientWrapper, _now: OffsetDateTime) -> Result<Counted, BoxError> {
+        let table = Table::find(db, &self.table).await?;
+        let (name, unheld, condition) = (&table.name, table.unheld(db).await?, self.condition());
+        let counts = format!("count(*) FILTER (WHERE {unheld}) AS due, count(*) FILTER (WHERE NOT {unheld}) AS held");
+        let row = db.query_typed_one(&format!("SELECT {counts} FROM {name} WHERE {condition}"), &[]).await?;
+        Ok(Counted { due: count(&row, "due"), held: count(&row, "held"), ..Counted::default() })
+    }
+
+    async fn validate(&self, db: &ClientWrapper) -> Result<()> {
+        let table = Table::find(db, &self.table).await?;
+        table.refuse_cascades(db, &self.families).await?;
+        let remedy = "give pgretire's role SELECT, UPDATE and DELETE on it, and BYPASSRLS if a policy binds that role";
+        let rights = "SELECT has_table_privilege($1, 'SELECT') AND has_table_privilege($1, 'DELETE') \
+                      AND has_any_column_privilege($1, 'UPDATE'), row_security_active($1)";
+        let rights = db.query_typed_one(rights, &[(&table.oid, Type::OID)]).await?;
+        if rights.get(1) {
+            return Err(wrong("table", format!("row security would hide rows of {}", table.name.label()), remedy));
+        }
+        if self.rules.enabled && !rights.get::<_, bool>(0) {
+            return Err(wrong("table", format!("a privilege on {} is missing", table.name.label()), remedy));
+        }
+
+        let remedy = "write one condition on the table's rows, without parameters";
+        // Without the parentheses too, or `a) OR (b` would pass for one condition.
+        for condition in [&self.condition(), &self.condition] {
+            let query = format!("SELECT 1 FROM {} WHERE {condition}", table.name);
+            if !prepare(db, "where", &query, &[], remedy).await?.params().is_empty() {
+                return Err(wrong("where", "it has a parameter", remedy));
+            }
+        }
+        Ok(())
+    }
+
+    async fn key_format(&self, db: &ClientWrapper) -> Result<String> {
+        let table = Table::find(db, &self.table).await?;
+        Ok(format!("{} ({})", table.name, table.keyset.columns()))
+    }
+
+    fn check(&self) -> Result<(), ConfigError> {
+        for (key, text) in [("table", &self.table), ("where", &self.condition)] {
+            if text.trim().is_empty() || text.contains('\0') {
+                return Err(ConfigError::new(
+                    None,
+                    key,
+                    Problem::new("it is empty or holds a NUL", "write it as in SQL"),
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Locking rows before deleting them doubles the work, so that is done only once a lock is met.
+async fn delete(db: &ClientWrapper, table: &Table, selection: &str, lock_timeout: Duration) -> Result<u64> {
+    let name = &table.name;
+    db.batch_execute("SAVEPOINT plain; SET LOCAL lock_timeout = '1ms'").await?;
+    let plain = format!("DELETE FROM {name} WHERE {selection}");
+    match db.execute_typed(&plain, &[]).await {
+        Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
+            db.batch_execute("ROLLBACK TO plain").await?;
+            let free = format!("SELECT tableoid, ctid FROM {name} WHERE {selection} FOR UPDATE SKIP LOCKED");
+            Ok(db.execute_typed(&format!("{plain} AND (tableoid, ctid) IN ({free})"), &[]).await?)
+        }
+        deleted => {
+            let deleted = deleted?;
+            db.batch_execute(&format!("SET LOCAL lock_timeout = {}", lock_timeout.as_millis())).await?;
+            Ok(deleted)
+        }
+    }
+}
+
+fn wrong(key: &'static str, found: impl Into<String>, remedy: impl Into<String>) -> Error {
+    ConfigError::new(None, key, Problem::new(found, remedy)).into()
+}

@@ -1,0 +1,87 @@
+//! What the catalog and the registry say about a declared sweep's table.
+
+use deadpool_postgres::ClientWrapper;
+
+use super::keyset::Keyset;
+use super::wrong;
+use crate::sweep::query;
+use crate::{FamilySpec, Result, TableName};
+
+/// The configured families, which may not be registered yet.
+#[derive(Clone, Debug)]
+pub(super) struct Families {
+    names: Vec<String>,
+    tables: Vec<String>,
+}
+
+impl Families {
+    pub(super) fn new(families: &[FamilySpec]) -> Self {
+        let (names, tables) = families.iter().map(|family| (family.name.clone(), family.table.clone())).unzip();
+        Self { names, tables }
+    }
+}
+
+/// Looked up afresh in each turn, since tables change under a running sweeper.
+pub(super) struct Table {
+    pub(super) oid: u32,
+    pub(super) name: TableName,
+    pub(super) keyset: Keyset,
+    migrated: bool,
+}
+
+impl Table {
+    pub(super) async fn find(db: &ClientWrapper, spelled: &str) -> Result<Self> {
+        let remedy = r#"name a table as SQL would, such as public.users or "App"."Users""#;
+        let rows = match query(db, sql!("sweep/table_describe"), &[&spelled]).await {
+            // A name that does not parse, is in another database, or in a schema that is closed to the role.
+            Err(error) if error.code().is_some_and(|code| matches!(&code.code()[..2], "42" | "0A")) => {
+                return Err(wrong("table", format!("{spelled} cannot be looked up: {error}"), remedy));
+            }
+            rows => rows?,
+        };
+        let Some(first) = rows.first() else {
+            return Err(wrong("table", format!("there is no table {spelled}"), remedy));
+        };
+        let name = TableName::new(first.get::<_, &str>("schema"), first.get::<_, &str>("name"));
+        if matches!(name.schema.as_str(), "pgretire" | "pg_catalog") {
+            return Err(wrong("table", format!("{} is not the application's", name.label()), remedy));
+        }
+        let Some(keyset) = Keyset::from_rows(&rows) else {
+            let found = format!("{} is not a table with a primary key", name.label());
+            return Err(wrong("table", found, "add one: a sweep walks it to find its place again"));
+        };
+        Ok(Self { oid: first.get("oid"), name, keyset, migrated: first.get("migrated") })
+    }
+
+    /// A condition for the rows that no legal hold may cover.
+    pub(super) async fn unheld(&self, db: &ClientWrapper) -> Result<String> {
+        let mut free: Option<Vec<u32>> = None;
+        if self.migrated {
+            // A table that is locked cannot be attached to a held family meanwhile.
+            db.batch_execute(&format!("LOCK TABLE ONLY {} IN ACCESS SHARE MODE", self.name)).await?;
+            free = query(db, sql!("sweep/unheld_list"), &[&self.oid]).await?[0].get(0);
+        }
+        Ok(free.map_or("true".to_owned(), |free| {
+            format!("tableoid = ANY ('{{{}}}')", free.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
+        }))
+    }
+
+    /// Neither a hold nor a retention could stop a change that a foreign key makes to a family's rows.
+    pub(super) async fn refuse_cascades(&self, db: &ClientWrapper, families: &Families) -> Result<()> {
+        let reached = query(db, sql!("sweep/cascades_list"), &[&self.oid]).await?;
+        let tables: Vec<u32> = reached.iter().map(|row| row.get(0)).collect();
+        if tables.is_empty() {
+            return Ok(());
+        }
+        let mut found = query(db, sql!("sweep/configured_find"), &[&tables, &families.names, &families.tables]).await?;
+        if found.is_empty() && self.migrated {
+            found = query(db, sql!("sweep/registered_find"), &[&tables]).await?;
+        }
+        let Some(family) = found.first() else { return Ok(()) };
+        let keys = reached.iter().filter(|row| row.get::<_, u32>(0) == family.get::<_, u32>(1));
+        let key = keys.map(|row| row.get::<_, &str>(1)).min().unwrap_or_default();
+        let (table, family) = (self.name.label(), family.get::<_, &str>(0));
+        let found = format!("deleting from {table} changes rows of family {family}, through the foreign key {key}");
+        Err(wrong("table", found, "make that key NO ACTION or drop it, and let the family's retention remove its rows"))
+    }
+}
