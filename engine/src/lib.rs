@@ -9,21 +9,36 @@ macro_rules! sql {
 }
 
 mod admit;
+mod calendar;
 mod connection;
+mod ddl;
+mod engine;
 mod error;
 mod guard;
 mod moment;
 mod names;
+mod observed;
+mod operator;
 mod outbox;
 mod outcome;
+mod pace;
 mod period;
+mod polite;
 mod report;
+mod run;
 mod schema;
+mod session;
 mod spec;
+mod steps;
+mod survey;
 mod sweep;
+mod table;
+mod telemetry;
+mod visit;
 
 pub use admit::{AdmitError, BucketState, admit, keep_until, try_admit};
 pub use async_trait::async_trait;
+pub use engine::Engine;
 pub use error::{BoxError, ConfigError, DatabaseError, Error, Problem, Result};
 pub use guard::{Bucket, Completion, Guard, SqlGuard, Unfinished, Verdict};
 pub use moment::{Bounds, Clock, Moment};

@@ -89,6 +89,13 @@ pub enum Outcome {
     Notice(Problem),
 }
 
+impl Outcome {
+    /// Whether this is a state that later ticks report again, and not something that was done.
+    pub(crate) fn lasts(&self) -> bool {
+        matches!(self, Self::Held(_) | Self::Waiting(_) | Self::Elsewhere | Self::Failed(_) | Self::Notice(_))
+    }
+}
+
 /// Why a bucket that is past its retention is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "by", content = "detail", rename_all = "snake_case")]

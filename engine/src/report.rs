@@ -51,6 +51,9 @@ pub struct FamilyStatus {
     pub disagreements: Vec<Problem>,
     /// Whatever else an operator should know, such as that pg_partman manages the table too.
     pub notices: Vec<Problem>,
+    /// The one notice that fails a check.
+    #[serde(skip)]
+    pub(crate) expired_strays: Option<Problem>,
 }
 
 /// One bucket as it stands.
@@ -65,7 +68,8 @@ pub struct BucketStatus {
     pub state: BucketState,
     /// Its size with indexes. `None` if it is gone, or locked just now.
     pub bytes: Option<i64>,
-    /// The later of its upper bound plus the retention, and its `keep_until`.
+    /// The latest of its upper bound plus the retention, its `keep_until`, and the end of a running
+    /// grace. For a retired bucket, when it went.
     pub due_at: Moment,
     /// What becomes of it, and why.
     #[serde(flatten)]

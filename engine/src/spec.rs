@@ -114,6 +114,21 @@ impl FamilySpec {
         Ok(())
     }
 
+    /// The grace as SQL takes it: an `interval` if there is one, and whether it is forever.
+    pub(crate) fn grace_sql(&self) -> (Option<String>, bool) {
+        match self.grace {
+            Some(Grace::For(period)) => (Some(period.sql()), false),
+            grace => (None, grace.is_some()),
+        }
+    }
+
+    /// Every setting that decides whether there is work, so that a change of one is noticed.
+    pub(crate) fn digest(&self) -> String {
+        let Self { table, interval, retention, premake, key, time_zone, .. } = self;
+        let (interval, key, grace) = (interval.as_str(), key.map(Key::as_str), self.grace_sql());
+        format!("{table}, {interval}, {retention}, {premake}, {key:?}, {time_zone}, {grace:?}")
+    }
+
     pub(crate) fn unknown_zone(&self) -> ConfigError {
         let found = format!("{:?} is not the name of a time zone", self.time_zone);
         self.wrong("time_zone", found, "use one from pg_timezone_names, such as \"Europe/Berlin\"")
@@ -250,6 +265,9 @@ pub struct Settings {
     pub clock: Clock,
     /// The longest that the application may wait behind the engine: 10 ms to 1 minute. Default: 250 ms.
     pub max_stall: Duration,
+    /// How long a step waits for a lock, with nobody behind it, before the tick returns: 1 ms to
+    /// 5 minutes. It doubles while new transactions keep getting in the way. Default: 1 s.
+    pub patience: Duration,
     /// How long a guard or a completion step may run: 1 ms to 1 hour. Default: 30 s.
     pub guard_timeout: Duration,
     /// How often an idle engine looks for changes that others made: 10 ms to 1 minute. Default: 10 s.
@@ -266,6 +284,7 @@ impl Default for Settings {
         Self {
             clock: Clock::default(),
             max_stall: Duration::from_millis(250),
+            patience: Duration::from_secs(1),
             guard_timeout: Duration::from_secs(30),
             poll_interval: Duration::from_secs(10),
             max_backoff: Duration::from_secs(300),
@@ -279,6 +298,7 @@ impl Settings {
     pub fn check(&self) -> Result<(), ConfigError> {
         let (ms, s) = (Duration::from_millis, Duration::from_secs);
         within("max_stall", self.max_stall, ms(10), s(60))?;
+        within("patience", self.patience, ms(1), crate::pace::MAX_PATIENCE)?;
         within("guard_timeout", self.guard_timeout, ms(1), s(3_600))?;
         within("poll_interval", self.poll_interval, ms(10), s(60))?;
         within("max_backoff", self.max_backoff, s(0), s(86_400))?;

@@ -3,7 +3,6 @@
 
 CREATE TABLE pgretire.families (
     name          text PRIMARY KEY,
-    id            integer GENERATED ALWAYS AS IDENTITY UNIQUE,
     parent        regclass NOT NULL UNIQUE,
     -- Raised by the operator's commands, so that engines look again.
     revision      bigint NOT NULL DEFAULT 0,
@@ -60,7 +59,6 @@ CREATE FUNCTION pgretire.try_admit(family text, instant timestamptz) RETURNS tex
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     bucket_id integer;
-    bucket_end timestamptz;
     bucket_state text;
 BEGIN
     IF pg_is_in_recovery() THEN
@@ -69,12 +67,13 @@ BEGIN
                   HINT = 'Run this transaction on the primary.';
     END IF;
 
-    SELECT b.id, b.upper_bound, b.state INTO bucket_id, bucket_end, bucket_state
+    SELECT b.id, b.state INTO bucket_id, bucket_state
     FROM pgretire.buckets b
-    WHERE b.family = try_admit.family AND b.lower_bound <= instant AND b.state <> 'retired'
+    WHERE b.family = try_admit.family AND b.state <> 'retired'
+      AND b.lower_bound <= instant AND b.upper_bound > instant
     ORDER BY b.lower_bound DESC LIMIT 1;
 
-    IF bucket_end > instant THEN
+    IF FOUND THEN
         IF bucket_state <> 'active' THEN
             RETURN bucket_state;
         END IF;
@@ -129,7 +128,8 @@ BEGIN
     SET keep_until = CASE WHEN until < '9000-01-01' THEN until ELSE 'infinity' END
     WHERE n.keep_until < until AND n.bucket_id = (
         SELECT b.id FROM pgretire.buckets b
-        WHERE b.family = keep_until.family AND b.lower_bound <= instant AND b.state <> 'retired'
+        WHERE b.family = keep_until.family AND b.state <> 'retired'
+          AND b.lower_bound <= instant AND b.upper_bound > instant
         ORDER BY b.lower_bound DESC LIMIT 1);
 END $$;
 

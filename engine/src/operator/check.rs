@@ -1,0 +1,68 @@
+//! `check`: whether anyone needs to be woken.
+
+use std::time::Duration;
+
+use super::status::Detail;
+use crate::{BucketStatus, Engine, FamilyStatus, Finding, FindingKind, Held, Moment, Prospect, Result, Tolerance};
+
+/// How many overdue buckets of a family are named. The rest are counted.
+const OVERDUE_NAMED: usize = 10;
+
+impl Engine {
+    /// What is wrong; nothing if all is well. It writes nothing.
+    ///
+    /// Coverage is short when less than one interval is left: half of one with `premake = 1`, and
+    /// none with `premake = 0`.
+    pub async fn check(&self, tolerance: Tolerance) -> Result<Vec<Finding>> {
+        let status = self.inspect(self.migrated_session().await?, Detail::Bare).await?;
+        let mut findings = Vec::new();
+        for (report, family) in status.families.iter().zip(&self.families) {
+            let margin = report.interval.period().approximate() * family.spec.premake.min(2) / 2;
+            let faults = faults(report, status.now, tolerance, margin);
+            findings.extend(faults.into_iter().map(|(kind, message)| Finding {
+                family: report.name.clone(),
+                kind,
+                message,
+            }));
+        }
+        Ok(findings)
+    }
+}
+
+fn faults(family: &FamilyStatus, now: Moment, tolerance: Tolerance, margin: Duration) -> Vec<(FindingKind, String)> {
+    if let Some(refused) = &family.refused {
+        return vec![(FindingKind::Refused, refused.clone())];
+    }
+    let mut overdue =
+        family.buckets.iter().filter(|bucket| bucket.due_at + tolerance.overdue <= now).filter_map(unexcused);
+    let mut faults: Vec<_> =
+        overdue.by_ref().take(OVERDUE_NAMED).map(|message| (FindingKind::Overdue, message)).collect();
+    if let more @ 1.. = overdue.count() {
+        faults.push((FindingKind::Overdue, format!("{more} more buckets are overdue; `pgretire status` lists them")));
+    }
+    faults.extend(family.expired_strays.iter().map(|problem| (FindingKind::Overdue, problem.to_string())));
+    if family.covered_until <= now + margin {
+        let message = format!(
+            "no partition takes rows from {} on; `pgretire run` creates it, or says why it cannot",
+            family.covered_until
+        );
+        faults.push((FindingKind::Coverage, message));
+    }
+    faults.extend(family.disagreements.iter().map(|problem| (FindingKind::Disagreement, problem.to_string())));
+    if family.ticked_at.is_none_or(|at| at + tolerance.silence < now) {
+        let since = family.ticked_at.map_or("yet".to_owned(), |at| format!("since {at}"));
+        faults.push((FindingKind::Silence, format!("no engine has ticked {since}; start `pgretire run`")));
+    }
+    faults
+}
+
+/// Why a bucket is still there, unless an operator's own decision is the reason.
+fn unexcused(bucket: &BucketStatus) -> Option<String> {
+    let reason = match &bucket.prospect {
+        Prospect::Goes => "nothing holds it, so `pgretire run` would drop it".to_owned(),
+        Prospect::Delayed { cause, seconds, .. } => format!("{cause}, for {seconds} s"),
+        Prospect::Held(held @ (Held::Guard(_) | Held::Obstacle(_) | Held::StandingFence)) => held.to_string(),
+        Prospect::Held(_) | Prospect::Young | Prospect::Gone(_) => return None,
+    };
+    Some(format!("{} has been due since {}: {reason}", bucket.table.label(), bucket.due_at))
+}

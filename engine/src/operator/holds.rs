@@ -1,0 +1,151 @@
+//! `hold`, `release` and `restore`.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tokio_postgres::Row;
+
+use crate::session::Session;
+use crate::table::Table;
+use crate::visit::{Errand, Family, Reach};
+use crate::{Bounds, BucketRecord, BucketState, Engine, Error, Hold, Outcome, Placed, Result};
+
+const MAX_NOTE_BYTES: usize = 10_000;
+
+impl Hold {
+    pub(super) fn from_row(row: &Row) -> Self {
+        let (note, placed_at, placed_by) = (row.get("note"), row.get("placed_at"), row.get("placed_by"));
+        Self { id: row.get("id"), family: row.get("family"), bounds: Bounds::from_row(row), note, placed_at, placed_by }
+    }
+}
+
+impl Engine {
+    /// Places a legal hold on a time range of one family, or with `None` of everything.
+    ///
+    /// Once this returns, no bucket that overlaps the range is dropped and no sweep deletes from it,
+    /// including buckets made later. A drop that is under way either commits first, and is listed in
+    /// [`Placed::gone`], or sees the hold. Engines put back the fenced buckets of the range.
+    pub async fn hold(&self, family: Option<&str>, bounds: Bounds, note: &str) -> Result<Placed> {
+        let families = match family {
+            Some(name) => std::slice::from_ref(self.family(name)?),
+            None => &self.families,
+        };
+        let hold = self.place(family, bounds, note).await?;
+        // Only so that the answer can name partitions which no tick has seen. The hold binds them anyway.
+        for family in families {
+            self.visit(family, Errand { reach: Reach::Adopt, deadline: None }).await?;
+        }
+        self.placed(hold).await
+    }
+
+    /// Ends a hold, and returns it. What it alone kept goes at the next tick.
+    pub async fn release(&self, hold: i64) -> Result<Hold> {
+        let session = self.migrated_session().await?;
+        let released = change_holds(&session, session.rows(sql!("hold_release"), &[&hold])).await?;
+        self.keep(session);
+        released.ok_or_else(|| Error::refused(format!("there is no hold {hold}"), "`pgretire status` lists the holds"))
+    }
+
+    /// Attaches the range's fenced buckets again and opens them to writers, whatever the family's flag.
+    ///
+    /// It leaves a hold on the range, since the next tick would retire them again. That hold is placed
+    /// first, and stays even if this then fails or has waited for `timeout`.
+    pub async fn restore(&self, family: &str, bounds: Bounds, note: &str, timeout: Duration) -> Result<Placed> {
+        let family = self.family(family)?;
+        refuse_bad_hold(bounds, note)?;
+        let buckets = self.overlapping(Some(&family.spec.name), bounds).await?;
+        if buckets.iter().all(|bucket| bucket.state == BucketState::Retired) {
+            let gone = buckets.last().map_or("there is no bucket".to_owned(), |last| {
+                format!("{} and all before it were already dropped", last.table.label())
+            });
+            return Err(Error::refused(
+                format!("nothing to restore from {bounds}: {gone}"),
+                "only a backup has dropped data",
+            ));
+        }
+        let hold = self.place(Some(&family.spec.name), bounds, note).await?;
+        match self.put_back(family, bounds, timeout).await? {
+            None => self.placed(hold).await,
+            Some(cause) => Err(Error::refused(
+                cause,
+                format!("hold {} keeps the data; run this again, or leave it to the engine", hold.id),
+            )),
+        }
+    }
+
+    /// Returns why a bucket is still fenced, if one is.
+    async fn put_back(&self, family: &Family, bounds: Bounds, timeout: Duration) -> Result<Option<String>> {
+        let started = Instant::now();
+        family.end_backoffs().await;
+        loop {
+            let visited = self
+                .visit(family, Errand { reach: Reach::Restore(bounds), deadline: started.checked_add(timeout) })
+                .await?;
+            let buckets = self.overlapping(Some(&family.spec.name), bounds).await?;
+            let Some(fenced) = buckets.iter().find(|bucket| bucket.state == BucketState::Retiring) else {
+                return Ok(None);
+            };
+            if !visited.moved && (!visited.busy || started.elapsed() >= timeout) {
+                let cause = visited.events.iter().rfind(|event| !matches!(event.outcome, Outcome::Notice(_)));
+                let taken = || format!("{} was dropped or renamed by someone else", fenced.table.label());
+                return Ok(Some(cause.map_or_else(taken, ToString::to_string)));
+            }
+            sleep(visited.again).await;
+        }
+    }
+
+    async fn place(&self, family: Option<&str>, bounds: Bounds, note: &str) -> Result<Hold> {
+        refuse_bad_hold(bounds, note)?;
+        let session = self.migrated_session().await?;
+        if let Some(name) = family {
+            let family = self.family(name)?;
+            let table = Table::describe(&session, &family.spec).await?;
+            family.steps(&session, &self.settings, &table, None).register().await?;
+        }
+        let now = self.settings.clock.now();
+        let hold = change_holds(
+            &session,
+            session.rows(sql!("hold_place"), &[&family, &bounds.lower, &bounds.upper, &note, &now]),
+        )
+        .await?;
+        self.keep(session);
+        hold.ok_or_else(|| Error::Failed("the hold was not stored".to_owned()))
+    }
+
+    async fn placed(&self, hold: Hold) -> Result<Placed> {
+        let buckets = self.overlapping(hold.family.as_deref(), hold.bounds).await?;
+        let (gone, kept) = buckets.into_iter().partition(|bucket| bucket.state == BucketState::Retired);
+        Ok(Placed { hold, kept, gone })
+    }
+
+    async fn overlapping(&self, family: Option<&str>, bounds: Bounds) -> Result<Vec<BucketRecord>> {
+        let session = self.migrated_session().await?;
+        let rows = session.rows(sql!("bucket_overlapping"), &[&family, &bounds.lower, &bounds.upper]).await?;
+        self.keep(session);
+        Ok(rows.iter().map(BucketRecord::from_row).collect())
+    }
+}
+
+/// Runs a statement that returns the hold that it changed, while nothing is being deleted.
+async fn change_holds(session: &Session, change: impl Future<Output = Result<Vec<Row>>>) -> Result<Option<Hold>> {
+    session.run(concat!("BEGIN;\n", sql!("hold_lock"))).await?;
+    let hold = change.await?.first().map(Hold::from_row);
+    if let Some(hold) = &hold {
+        session.rows(sql!("family_revise"), &[&hold.family]).await?;
+    }
+    session.run("COMMIT").await?;
+    Ok(hold)
+}
+
+fn refuse_bad_hold(bounds: Bounds, note: &str) -> Result<()> {
+    if bounds.lower >= bounds.upper {
+        return Err(Error::refused(format!("the range {bounds} is empty"), "let it end after it starts"));
+    }
+    if note.trim().is_empty() || note.len() > MAX_NOTE_BYTES || note.contains('\0') {
+        return Err(Error::refused(
+            "the note is empty, too long or holds a NUL",
+            "say why the hold is placed, in at most 10,000 bytes",
+        ));
+    }
+    Ok(())
+}

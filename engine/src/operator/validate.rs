@@ -1,0 +1,55 @@
+//! Finding wrong settings before anything is touched.
+
+use std::collections::HashMap;
+
+use crate::session::Session;
+use crate::table::Table;
+use crate::visit::Family;
+use crate::{ConfigError, Engine, Error, Result};
+
+impl Engine {
+    /// Checks each family's table, key, time zone and guards against the database, and returns the
+    /// wrong settings. It writes nothing, and works before the schema is installed or upgraded.
+    ///
+    /// A tick finds a wrong table too, and a guard that cannot run holds its buckets; this only
+    /// finds them sooner.
+    pub async fn validate(&self) -> Result<Vec<ConfigError>> {
+        let session = self.session().await?;
+        let migrated = match self.is_migrated(&session).await {
+            Err(Error::NotMigrated { .. }) => false,
+            migrated => migrated?,
+        };
+        let mut wrong = Vec::new();
+        let mut owners = HashMap::new();
+        for family in &self.families {
+            match self.validate_family(&session, family, migrated).await {
+                Ok(table) => wrong.extend(owners.insert(table.oid, &family.spec.name).map(|other| {
+                    family.spec.wrong("table", format!("the family {other} has this table too"), "keep one of the two")
+                })),
+                Err(Error::Config(error)) => {
+                    wrong.push(ConfigError { section: Some(family.spec.name.clone()), ..error })
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.keep(session);
+        Ok(wrong)
+    }
+
+    async fn validate_family(&self, session: &Session, family: &Family, migrated: bool) -> Result<Table> {
+        if family.spec.time_zone != "UTC" {
+            family.enter_time_zone(session).await?;
+        }
+        let table = Table::describe(session, &family.spec).await?;
+        if migrated {
+            family.steps(session, &self.settings, &table, None).refuse_rivals().await?;
+        }
+        for guard in &family.spec.guards {
+            session.run("BEGIN READ ONLY").await?;
+            let validated = guard.validate(&session.db, &table.name).await;
+            session.run("ROLLBACK").await?;
+            validated?;
+        }
+        Ok(table)
+    }
+}

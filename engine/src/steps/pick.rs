@@ -1,0 +1,152 @@
+//! Before the fence: would the rest of a retirement follow?
+
+use super::Steps;
+use crate::observed::{Observed, Placement};
+use crate::pace::Pace;
+use crate::polite::{Attempt, Commit, Stop, heed_setback, politely, wait_out};
+use crate::{Bucket, Held, Problem, Result, Step, TableName, ddl};
+
+/// What stands around a partition.
+#[derive(Debug, Default)]
+pub(crate) struct Surroundings {
+    /// What would stop the drop, as far as the catalog shows.
+    obstacle: Option<Problem>,
+    /// Why the server cannot detach this partition concurrently, and what would let it.
+    pub no_concurrent_detach: Option<Problem>,
+    pub default: Option<(u32, TableName)>,
+    /// The tables that the partition references.
+    pub referenced: Vec<u32>,
+    pub referencing: Vec<ReferencingKey>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ReferencingKey {
+    name: String,
+    oid: u32,
+    table: TableName,
+    joined_on: String,
+}
+
+impl Surroundings {
+    /// Whether a retirement locks tables that the family's other buckets need too.
+    pub fn has_keys(&self) -> bool {
+        !self.referenced.is_empty() || !self.referencing.is_empty()
+    }
+
+    /// A plain detach would let a DEFAULT partition catch rows that bar the way back.
+    pub fn refuse_grace(&self) -> Attempt<()> {
+        self.no_concurrent_detach.as_ref().map_or(Ok(()), |cause| Err(Stop::Held(Held::Obstacle(no_grace(cause)))))
+    }
+}
+
+pub(super) fn no_grace(Problem { found, remedy }: &Problem) -> Problem {
+    Problem::new(format!("`grace` needs a concurrent detach, and {found}"), format!("remove `grace`, or {remedy}"))
+}
+
+pub(super) fn default_in_the_way(default: &TableName) -> Problem {
+    Problem::new(format!("the DEFAULT partition {} rules that out", default.label()), "detach that partition")
+}
+
+pub(super) fn obstacle(found: impl Into<String>, remedy: impl Into<String>) -> Stop {
+    Stop::Held(Held::Obstacle(Problem::new(found, remedy)))
+}
+
+impl Steps<'_> {
+    /// Checks without a fence all that a drop needs, then lets the tables' present users finish.
+    pub async fn pick(&self, seen: &Observed, around: &Surroundings, pace: &mut Pace) -> Attempt<()> {
+        if !seen.placement.has_table() {
+            return Ok(());
+        }
+        heed_setback(self.session, pace).await?;
+        self.assess(seen, around, pace).await?;
+
+        let mut others = vec![self.table.oid];
+        others.extend(around.default.iter().map(|(oid, _)| oid));
+        others.extend(around.referencing.iter().map(|key| key.oid));
+        // Dropping a partition that is still attached leaves the tables that it references alone.
+        if around.no_concurrent_detach.is_none() || !around.referencing.is_empty() {
+            others.extend(&around.referenced);
+        }
+        wait_out(self.session, self.terms(Step::Claim, Commit::Lazily), pace, seen.oid, &others).await
+    }
+
+    /// Whether anything holds a due bucket. This writes nothing.
+    pub async fn assess(&self, seen: &Observed, around: &Surroundings, pace: &mut Pace) -> Attempt<()> {
+        if let Some(problem) = &around.obstacle {
+            return Err(Stop::Held(Held::Obstacle(problem.clone())));
+        }
+        if self.spec.grace.is_some() && seen.placement == Placement::Attached {
+            around.refuse_grace()?;
+        }
+        if self.spec.guards.is_empty() && around.referencing.is_empty() {
+            return Ok(());
+        }
+        politely(self.session, self.terms(Step::Claim, Commit::Lazily), pace, self.ask_everyone(&seen.bucket, around))
+            .await
+    }
+
+    /// The guards, and the rows that reference the bucket. Must run in a transaction.
+    pub(super) async fn ask_everyone(&self, bucket: &Bucket, around: &Surroundings) -> Attempt<()> {
+        for ReferencingKey { name, table, joined_on, .. } in &around.referencing {
+            match self.probe(&ddl::has_referencing_rows(table, &bucket.table, joined_on)).await? {
+                Ok(false) => {}
+                Ok(true) => {
+                    let found = format!("rows of {} reference it through the constraint {name}", table.label());
+                    return Err(obstacle(found, "it goes once those rows have"));
+                }
+                Err(error) => {
+                    let found = format!("the constraint {name} could not be checked: {error}");
+                    return Err(obstacle(
+                        found,
+                        format!("let this role read {}, by an index on that key", table.label()),
+                    ));
+                }
+            }
+        }
+        self.ask_guards(bucket).await
+    }
+
+    pub async fn surroundings(&self, seen: &Observed) -> Result<Surroundings> {
+        if !seen.placement.has_table() {
+            return Ok(Surroundings::default());
+        }
+        let parent = self.table.oid;
+        let row = self.session.row(sql!("partition_surroundings"), &[&parent, &seen.oid]).await?;
+        let text = |column| row.get::<_, Option<&str>>(column);
+
+        let obstacle = if let Some(table) = text("unowned") {
+            Some(Problem::new(
+                format!("this role does not own {table}"),
+                "run as its owner, or as a member of that role",
+            ))
+        } else if let Some(dependent) = text("dependent") {
+            let dependent = dependent.trim_start_matches("rule _RETURN on ");
+            Some(Problem::new(format!("{dependent} depends on it"), "drop that, or point it at the parent"))
+        } else if row.get("foreign") {
+            Some(Problem::new("it is or has a foreign table, whose data a drop would not delete", "remove it by hand"))
+        } else {
+            None
+        };
+
+        let default = row.get::<_, Option<u32>>("default_partition").map(|oid| (oid, crate::table::name_in(&row)));
+        let no_concurrent_detach = if let Some((_, name)) = &default {
+            Some(default_in_the_way(name))
+        } else if row.get("citus") && self.table.is_distributed(self.session).await? {
+            Some(Problem::new("Citus has none", "keep the data longer with `retention`"))
+        } else {
+            text("other_pending")
+                .map(|other| Problem::new(format!("that of {other} is pending"), "finish it with FINALIZE"))
+        };
+
+        let mut referencing = Vec::new();
+        if row.get("is_referenced") {
+            referencing.extend(self.session.rows(sql!("table_referencing_keys"), &[&parent]).await?.iter().map(
+                |key| {
+                    let table = crate::table::name_in(key);
+                    ReferencingKey { name: key.get("key"), oid: key.get("oid"), table, joined_on: key.get("joined_on") }
+                },
+            ));
+        }
+        Ok(Surroundings { obstacle, no_concurrent_detach, default, referenced: row.get("referenced"), referencing })
+    }
+}

@@ -1,0 +1,70 @@
+//! The one statement of an idle pass: has anything changed, and has anything come due?
+
+use std::collections::HashMap;
+
+use crate::session::Session;
+use crate::{Clock, Moment, Result};
+
+/// Changes when a family's partitions do, or an operator's command concerns it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Signature {
+    pub revision: i64,
+    pub fingerprint: i64,
+}
+
+impl Signature {
+    /// Together with a spec's digest: all that a verdict of "nothing to do" rests on, but the time.
+    pub fn with(self, digest: &str) -> String {
+        format!("{digest}, {}, {}", self.revision, self.fingerprint)
+    }
+}
+
+/// A registered family at a glance.
+#[derive(Clone, Debug)]
+pub(crate) struct Glance {
+    pub signature: Signature,
+    pub settled: Option<(String, Moment)>,
+    pub covered_until: Option<Moment>,
+    pub ticked_at: Option<Moment>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Survey {
+    pub now: Moment,
+    pub standby: bool,
+    pub version: i32,
+    pub families: HashMap<String, Glance>,
+}
+
+impl Survey {
+    pub async fn take(session: &Session, names: &[&str], clock: &Clock) -> Result<Self> {
+        let rows = session.rows(sql!("family_survey"), &[&names, &clock.now()]).await?;
+        let registered = rows.iter().filter_map(|row| {
+            let name = row.get::<_, Option<String>>("name")?;
+            let glance = Glance {
+                signature: Signature { revision: row.get("revision"), fingerprint: row.get("fingerprint") },
+                settled: row.get::<_, Option<String>>("settled_for").zip(row.get("settled_until")),
+                covered_until: row.get("covered_until"),
+                ticked_at: row.get("ticked_at"),
+            };
+            Some((name, glance))
+        });
+        Ok(Self {
+            now: rows[0].get("now"),
+            standby: rows[0].get("standby"),
+            version: rows[0].get("version"),
+            families: registered.collect(),
+        })
+    }
+
+    pub fn signature(&self, family: &str) -> Option<Signature> {
+        self.families.get(family).map(|glance| glance.signature)
+    }
+
+    /// Until when an engine with the same settings found nothing to do, if that still holds.
+    pub fn settled_until(&self, family: &str, digest: &str) -> Option<Moment> {
+        let glance = self.families.get(family)?;
+        let (settled_for, until) = glance.settled.as_ref()?;
+        (self.now < *until && *settled_for == glance.signature.with(digest)).then_some(*until)
+    }
+}

@@ -1,0 +1,80 @@
+//! The engine's log lines and metrics. Labels name families and never partitions, since a gauge
+//! cannot be removed.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+
+use crate::{Event, Held, Outcome, Step, printable};
+
+pub(crate) fn describe() {
+    describe_counter!("pgretire_buckets_created_total", "Partitions created");
+    describe_counter!("pgretire_buckets_retired_total", "Partitions dropped");
+    describe_counter!("pgretire_buckets_restored_total", "Fences lifted");
+    describe_counter!("pgretire_failures_total", "Steps that failed");
+    describe_counter!("pgretire_waits_total", "Ticks that found other transactions in a step's way");
+    describe_histogram!("pgretire_step_seconds", "Duration of each try at a step");
+    describe_histogram!("pgretire_stall_seconds", "How long another session had waited when the engine stepped aside");
+    describe_gauge!(
+        "pgretire_overdue_seconds",
+        "How long the oldest bucket is past due, unless a flag, hold, promise or grace keeps it"
+    );
+    describe_gauge!("pgretire_coverage_seconds", "Time until inserts find no partition");
+    describe_gauge!("pgretire_family_failing", "1 while a step of the family keeps failing");
+    describe_gauge!("pgretire_last_pass_timestamp_seconds", "When the engine last reached the database");
+    describe_gauge!("pgretire_standby", "1 while the server is a standby");
+}
+
+fn label(family: &str) -> String {
+    printable(family).into_owned()
+}
+
+pub(crate) fn count(family: &str, outcome: &Outcome) {
+    let family = label(family);
+    match outcome {
+        Outcome::Created => counter!("pgretire_buckets_created_total", "family" => family),
+        Outcome::Retired => counter!("pgretire_buckets_retired_total", "family" => family),
+        Outcome::Restored => counter!("pgretire_buckets_restored_total", "family" => family),
+        Outcome::Failed(failure) => {
+            counter!("pgretire_failures_total", "family" => family, "step" => failure.step.as_str())
+        }
+        Outcome::Waiting(wait) => counter!("pgretire_waits_total", "family" => family, "step" => wait.step.as_str()),
+        _ => return,
+    }
+    .increment(1);
+}
+
+pub(crate) fn log(event: &Event) {
+    let family = label(&event.family);
+    match &event.outcome {
+        Outcome::Failed(_) => tracing::error!(family, "{event}"),
+        Outcome::Notice(_) | Outcome::Held(Held::Obstacle(_) | Held::StandingFence) => {
+            tracing::warn!(family, "{event}")
+        }
+        Outcome::Fenced | Outcome::Detached | Outcome::Elsewhere => tracing::debug!(family, "{event}"),
+        _ => tracing::info!(family, "{event}"),
+    }
+}
+
+pub(crate) fn step_took(step: Step, duration: Duration) {
+    histogram!("pgretire_step_seconds", "step" => step.as_str()).record(duration);
+}
+
+pub(crate) fn stalled(duration: Duration) {
+    histogram!("pgretire_stall_seconds").record(duration);
+}
+
+pub(crate) fn family_stands(family: &str, overdue: Duration, failing: bool) {
+    gauge!("pgretire_overdue_seconds", "family" => label(family)).set(overdue);
+    gauge!("pgretire_family_failing", "family" => label(family)).set(u8::from(failing));
+}
+
+pub(crate) fn family_covered(family: &str, coverage: Duration) {
+    gauge!("pgretire_coverage_seconds", "family" => label(family)).set(coverage);
+}
+
+pub(crate) fn passed(standby: bool) {
+    gauge!("pgretire_last_pass_timestamp_seconds")
+        .set(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
+    gauge!("pgretire_standby").set(u8::from(standby));
+}

@@ -1,0 +1,188 @@
+//! What a visit did, and when the next one is worth making.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use super::{Errand, Reach};
+use crate::pace::{Pace, doubled};
+use crate::polite::Stop;
+use crate::session::Session;
+use crate::survey::{Signature, Survey};
+use crate::{Bucket, Event, Failure, Moment, Outcome, Result, Settings, Step, telemetry};
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+/// Keeps a back-off of zero, or a race that is lost again and again, from becoming a busy loop.
+const SHORTEST_REST: Duration = Duration::from_millis(25);
+/// Bounds how long a change that no signature shows can go unseen in a family with something held.
+const LONGEST_REST: Duration = Duration::from_secs(300);
+
+/// The tries at one adoption, creation or retirement.
+#[derive(Debug, Default)]
+pub(super) struct Trial {
+    pub pace: Pace,
+    /// Its fence had to be lifted, so it is tried after the other buckets.
+    pub turned_back: bool,
+    strikes: u32,
+    backoff: Option<(Moment, Outcome)>,
+}
+
+impl Trial {
+    pub fn end_backoff(&mut self) {
+        self.backoff = None;
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self.backoff, Some((_, Outcome::Held(_))))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Visited {
+    pub events: Vec<Event>,
+    /// The events that the last visit did not have.
+    pub news: Vec<Event>,
+    /// A bucket was claimed, or a retirement moved on.
+    pub moved: bool,
+    /// There is more to do right now, or after `again` if others are in the way.
+    pub busy: bool,
+    pub again: Duration,
+    /// When, on the engine's clock, time alone brings more work.
+    pub wake_at: Moment,
+    pub signature: Option<Signature>,
+}
+
+pub(super) struct Journal<'a> {
+    family: &'a str,
+    pub session: &'a Session,
+    pub settings: &'a Settings,
+    pub errand: Errand,
+    pub now: Moment,
+    pub moved: bool,
+    events: Vec<Event>,
+    wake_at: Moment,
+    pause: Option<Duration>,
+    overdue: Duration,
+}
+
+impl<'a> Journal<'a> {
+    pub fn new(family: &'a str, session: &'a Session, settings: &'a Settings, errand: Errand, survey: &Survey) -> Self {
+        let (events, wake_at, overdue) = (Vec::new(), Moment::Never, Duration::ZERO);
+        Self { family, session, settings, errand, now: survey.now, moved: false, events, wake_at, pause: None, overdue }
+    }
+
+    pub fn record(&mut self, bucket: Option<&Bucket>, outcome: Outcome) {
+        telemetry::count(self.family, &outcome);
+        self.repeat(bucket, outcome);
+    }
+
+    /// Reports what still holds, without counting it again.
+    pub fn repeat(&mut self, bucket: Option<&Bucket>, outcome: Outcome) {
+        let event = Event { family: self.family.to_owned(), bucket: bucket.cloned(), outcome };
+        // At once, so that a drop is in the log even if the visit then fails or is cancelled.
+        if !event.outcome.lasts() {
+            telemetry::log(&event);
+        }
+        self.events.push(event);
+    }
+
+    pub fn last_outcome(&self) -> Option<&Outcome> {
+        self.events.last().map(|event| &event.outcome)
+    }
+
+    pub fn is_elsewhere(&self) -> bool {
+        self.last_outcome() == Some(&Outcome::Elsewhere)
+    }
+
+    pub fn wake_at(&mut self, moment: Moment) {
+        self.wake_at = self.wake_at.min(moment);
+    }
+
+    pub fn pause(&mut self, pause: Duration) {
+        self.pause = Some(self.pause.map_or(pause, |shortest| shortest.min(pause)));
+    }
+
+    pub fn overdue_since(&mut self, due_at: Moment) {
+        self.overdue = self.overdue.max(self.now.since(due_at));
+    }
+
+    /// Whether the work is backing off. If so, its last outcome is reported again.
+    pub fn backs_off(&mut self, trial: &Trial, bucket: Option<&Bucket>) -> bool {
+        let Some((until, outcome)) = trial.backoff.as_ref().filter(|(until, _)| self.now < *until) else {
+            return false;
+        };
+        self.wake_at(*until);
+        self.repeat(bucket, outcome.clone());
+        true
+    }
+
+    /// Reports a step that did not commit, and decides when it is tried again.
+    pub async fn stopped(&mut self, trial: &mut Trial, step: Step, bucket: Option<&Bucket>, stop: Stop) -> Result<()> {
+        let outcome = match stop {
+            Stop::Changed => {
+                self.pause(SHORTEST_REST);
+                return Ok(());
+            }
+            Stop::Waiting(setback) => {
+                self.pause(setback.pause());
+                self.record(bucket, Outcome::Waiting(setback.wait()));
+                return Ok(());
+            }
+            Stop::Failed(error) if !self.session.is_alive().await => return Err(error),
+            Stop::Failed(error) => Outcome::Failed(Failure { step, cause: error.to_string() }),
+            Stop::Held(held) => Outcome::Held(held),
+        };
+        let backoff = doubled(FIRST_BACKOFF, trial.strikes).min(self.settings.max_backoff);
+        let until = if self.errand.deadline.is_some() { Moment::Never } else { self.now + backoff };
+        trial.strikes += 1;
+        trial.backoff = Some((until, outcome.clone()));
+        self.wake_at(until);
+        self.record(bucket, outcome);
+        Ok(())
+    }
+
+    /// Until when no engine with these settings need visit, if there is nothing to report either.
+    pub fn nothing_to_do_until(&self) -> Option<Moment> {
+        let quiet = self.events.iter().all(|event| event.outcome == Outcome::Created);
+        (quiet && self.pause.is_none() && self.saw_every_bucket()).then_some(self.wake_at)
+    }
+
+    fn saw_every_bucket(&self) -> bool {
+        matches!(self.errand.reach, Reach::OneStep | Reach::OneBucket) && !self.is_elsewhere()
+    }
+
+    pub fn close(self, signature: Option<Signature>, logged: &mut HashSet<u64>) -> Visited {
+        if self.saw_every_bucket() {
+            let failing = self.events.iter().any(|event| matches!(event.outcome, Outcome::Failed(_)));
+            telemetry::family_stands(self.family, self.overdue, failing);
+        }
+        let news: Vec<_> = self
+            .events
+            .iter()
+            .filter(|event| !event.outcome.lasts() || !logged.contains(&gist(event)))
+            .cloned()
+            .collect();
+        news.iter().filter(|event| event.outcome.lasts()).for_each(telemetry::log);
+        // A visit that was cut short says nothing about the buckets that it did not reach.
+        if self.saw_every_bucket() && !self.moved {
+            logged.clear();
+        }
+        logged.extend(self.events.iter().filter(|event| event.outcome.lasts()).map(gist));
+
+        let rest = self.wake_at.since(self.now).clamp(SHORTEST_REST, LONGEST_REST);
+        let again = if self.moved { Duration::ZERO } else { self.pause.map_or(rest, |pause| pause.min(rest)) };
+        let busy = self.moved || self.pause.is_some();
+        Visited { events: self.events, news, moved: self.moved, busy, again, wake_at: self.wake_at, signature }
+    }
+}
+
+/// The same for events that tell an operator the same. On a busy table the pids change at every try.
+fn gist(event: &Event) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    event.bucket.as_ref().map(|bucket| bucket.bounds).hash(&mut hasher);
+    match &event.outcome {
+        Outcome::Waiting(wait) => wait.step.hash(&mut hasher),
+        outcome => outcome.to_string().hash(&mut hasher),
+    }
+    hasher.finish()
+}

@@ -1,0 +1,206 @@
+//! Taking a due bucket through its steps.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::Reach;
+use super::journal::{Journal, Trial};
+use crate::observed::{Next, Observed, Placement};
+use crate::polite::{Attempt, Stop};
+use crate::steps::{Steps, Surroundings};
+use crate::{BucketState, Held, Outcome, Problem, Result, Step};
+
+/// How many buckets are observed in one statement, after the first.
+const PAGE: usize = 200;
+/// More turns than any retirement takes, so that one which keeps losing races cannot hold up a tick.
+const MAX_TURNS: usize = 12;
+
+/// Takes the next step of one retirement.
+async fn take(
+    steps: Steps<'_>,
+    next: &Next,
+    seen: &Observed,
+    around: &Surroundings,
+    trial: &mut Trial,
+) -> (Step, Attempt<Outcome>) {
+    let pace = &mut trial.pace;
+    match next {
+        Next::Claim => {
+            let claimed = async {
+                steps.pick(seen, around, pace).await?;
+                steps.claim(seen, pace).await
+            };
+            (Step::Claim, claimed.await.map(|()| Outcome::Fenced))
+        }
+        Next::Detach if around.no_concurrent_detach.is_some() => {
+            (Step::Drop, steps.drop(seen, around, pace).await.map(|()| Outcome::Retired))
+        }
+        Next::Detach | Next::Finalize => (Step::Detach, steps.detach(seen, pace).await.map(|()| Outcome::Detached)),
+        Next::Recheck => (Step::Recheck, steps.recheck(seen, around, pace).await.map(|()| Outcome::Rechecked)),
+        Next::Drop => (Step::Drop, steps.drop(seen, around, pace).await.map(|()| Outcome::Retired)),
+        Next::Restore => (Step::Restore, steps.restore(seen, pace).await.map(|()| Outcome::Restored)),
+        Next::Nothing | Next::Keep(_) => (Step::Claim, Err(Stop::Changed)),
+    }
+}
+
+/// Resumes the fenced buckets, then claims the oldest due one that nothing holds.
+/// Returns what its drop took off the family's fingerprint.
+pub(super) async fn retire_one(
+    steps: Steps<'_>,
+    trials: &mut HashMap<i32, Trial>,
+    journal: &mut Journal<'_>,
+) -> Result<i64> {
+    let retention = steps.spec.retention.sql();
+    let candidates =
+        steps.session.row(sql!("bucket_candidates"), &[&steps.spec.name, &journal.now, &retention]).await?;
+    journal.wake_at(candidates.get("next_at"));
+    let mut ids: Vec<i32> = candidates.get("ids");
+    if !trials.is_empty() {
+        let listed: HashSet<_> = ids.iter().collect();
+        trials.retain(|id, _| listed.contains(id));
+        ids.sort_by_key(|id| trials.get(id).is_some_and(|trial| trial.turned_back));
+    }
+
+    // In a backlog the first bucket is the only one that a visit needs.
+    let (first, rest) = ids.split_at(ids.len().min(1));
+    for page in first.chunks(1).chain(rest.chunks(PAGE)) {
+        for seen in steps.observe(page).await? {
+            let (id, fingerprint) = (seen.id, seen.fingerprint);
+            let retirement = Retirement { steps, journal, trials, around: None, objection: None };
+            match retirement.advance(seen).await? {
+                Continue(()) => {}
+                Break(Ended::Unfinished) => return Ok(0),
+                Break(Ended::Retired) => {
+                    trials.remove(&id);
+                    return Ok(fingerprint.unwrap_or_default().into());
+                }
+            }
+        }
+    }
+    Ok(0)
+}
+
+/// Why a visit looks at no more buckets.
+enum Ended {
+    Retired,
+    Unfinished,
+}
+
+struct Retirement<'a, 'j> {
+    steps: Steps<'a>,
+    journal: &'a mut Journal<'j>,
+    trials: &'a mut HashMap<i32, Trial>,
+    around: Option<Surroundings>,
+    /// What said no after the fence.
+    objection: Option<Held>,
+}
+
+impl Retirement<'_, '_> {
+    async fn advance(mut self, mut seen: Observed) -> Result<ControlFlow<Ended>> {
+        let mut blocks_others = false;
+        for turn in 0.. {
+            let Some(next) = self.choose(&seen, turn) else { break };
+            if self.around.is_none() {
+                self.around = Some(self.steps.surroundings(&seen).await?);
+            }
+            let (around, trial) = (self.around.get_or_insert_default(), self.trials.entry(seen.id).or_default());
+            match take(self.steps, &next, &seen, around, trial).await {
+                (_, Ok(Outcome::Retired)) => return Ok(self.retired(&seen)),
+                (step, Ok(outcome)) => {
+                    trial.pace.step_done();
+                    self.journal.moved = true;
+                    self.journal.record(Some(&seen.bucket), outcome);
+                    if let Some(held) = self.objection.take() {
+                        trial.turned_back = true;
+                        self.journal.stopped(trial, step, Some(&seen.bucket), Stop::Held(held)).await?;
+                        return Ok(Break(Ended::Unfinished));
+                    }
+                    if self.journal.errand.reach == Reach::OneStep {
+                        return Ok(Break(Ended::Unfinished));
+                    }
+                }
+                (_, Err(Stop::Held(held))) if seen.state == BucketState::Retiring => self.objection = Some(held),
+                (_, Err(Stop::Changed)) if turn < MAX_TURNS => self.objection = None,
+                (step, Err(stop)) => {
+                    blocks_others = matches!(&stop, Stop::Waiting(setback) if setback.shared);
+                    self.journal.stopped(trial, step, Some(&seen.bucket), stop).await?;
+                    self.journal.overdue_since(seen.goes_at());
+                    self.note_trouble(&seen).await?;
+                    break;
+                }
+            }
+            let Some(fresh) = self.steps.observe(&[seen.id]).await?.pop() else { break };
+            seen = fresh;
+        }
+        Ok(if self.journal.moved || blocks_others { Break(Ended::Unfinished) } else { Continue(()) })
+    }
+
+    /// The step to take, or `None` once the reason for taking none is in the journal.
+    fn choose(&mut self, seen: &Observed, turn: usize) -> Option<Next> {
+        let next = match self.journal.errand.reach {
+            _ if self.objection.is_some() && seen.placement != Placement::Pending => Next::Restore,
+            Reach::Restore(range) => match seen.next(true) {
+                next @ (Next::Finalize | Next::Restore)
+                    if seen.state == BucketState::Retiring && seen.bucket.bounds.overlaps(range) =>
+                {
+                    next
+                }
+                _ => Next::Nothing,
+            },
+            _ => seen.next(self.steps.spec.retire),
+        };
+        match next {
+            Next::Nothing => None,
+            Next::Keep(held) => {
+                match held {
+                    Held::KeepUntil(until) | Held::Grace(until) => self.journal.wake_at(until),
+                    Held::Obstacle(_) | Held::StandingFence => self.journal.overdue_since(seen.goes_at()),
+                    _ => {}
+                }
+                self.journal.repeat(Some(&seen.bucket), Outcome::Held(held));
+                None
+            }
+            next => {
+                // A bucket that was held and is now fenced was let go by another engine's look.
+                let stands = |trial: &&Trial| turn == 0 && (seen.state == BucketState::Active || !trial.is_held());
+                if self
+                    .trials
+                    .get(&seen.id)
+                    .filter(stands)
+                    .is_some_and(|trial| self.journal.backs_off(trial, Some(&seen.bucket)))
+                {
+                    self.journal.overdue_since(seen.goes_at());
+                    return None;
+                }
+                Some(next)
+            }
+        }
+    }
+
+    fn retired(self, seen: &Observed) -> ControlFlow<Ended> {
+        self.journal.moved = true;
+        self.journal.record(Some(&seen.bucket), Outcome::Retired);
+        if seen.placement == Placement::TakenAway {
+            let found = format!(
+                "{} had been renamed or moved out of the family, so it was not dropped",
+                seen.bucket.table.label()
+            );
+            self.journal
+                .record(None, Outcome::Notice(Problem::new(found, "its bucket is closed; drop the table yourself")));
+        }
+        Break(Ended::Retired)
+    }
+
+    /// Leaves for `status` what only an engine can see.
+    async fn note_trouble(&self, seen: &Observed) -> Result<()> {
+        let (trouble, since) = match self.journal.last_outcome() {
+            Some(outcome @ Outcome::Waiting(wait)) => (Some(outcome.to_string()), Some(wait.since)),
+            Some(outcome @ Outcome::Failed(_)) => (Some(outcome.to_string()), None),
+            _ => (None, None),
+        };
+        if trouble.as_ref() != seen.trouble.as_ref().map(|(text, _)| text) {
+            self.steps.session.rows(sql!("bucket_note_trouble"), &[&seen.id, &trouble, &since]).await?;
+        }
+        Ok(())
+    }
+}

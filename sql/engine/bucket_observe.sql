@@ -1,0 +1,23 @@
+-- The buckets $1 of the table $2 as the registry and the catalog show them at the time $3, under the retention $4.
+SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::oid AS oid,
+       coalesce($3, statement_timestamp()) AS now, b.upper_bound + $4::text::interval AS expires_at,
+       n.keep_until, n.grace_until, n.rechecked, n.trouble, n.trouble_since,
+       (SELECT h.note FROM pgretire.holds h
+        WHERE (h.family = b.family OR h.family IS NULL) AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
+        ORDER BY h.id LIMIT 1) AS hold,
+       b.table_schema, b.table_name, c.schema, c.name, c.is_partition, c.clause = b.bound_clause AS same_bounds,
+       i.pending, i.fingerprint
+FROM unnest($1::integer[]) WITH ORDINALITY AS wanted (id, position),
+-- OFFSET 0 keeps each look-up on its index, whatever the statistics say.
+LATERAL (SELECT * FROM pgretire.buckets WHERE id = wanted.id OFFSET 0) b
+CROSS JOIN LATERAL (SELECT * FROM pgretire.bucket_notes WHERE bucket_id = b.id OFFSET 0) n
+LEFT JOIN LATERAL (
+    SELECT (SELECT nspname::text FROM pg_namespace WHERE oid = relnamespace) AS schema, relname::text AS name,
+           relispartition AS is_partition, pg_get_expr(relpartbound, 0) AS clause
+    FROM pg_class WHERE oid = b.relation OFFSET 0
+) c ON true
+LEFT JOIN LATERAL (
+    SELECT inhdetachpending AS pending, hashoid(inhrelid) # hashtext(xmin::text) AS fingerprint
+    FROM pg_inherits WHERE inhrelid = b.relation AND inhparent::bigint = $2::oid::bigint OFFSET 0
+) i ON true
+ORDER BY wanted.position

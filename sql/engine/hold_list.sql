@@ -1,0 +1,1 @@
+SELECT * FROM pgretire.holds ORDER BY id

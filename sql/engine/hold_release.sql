@@ -1,0 +1,1 @@
+DELETE FROM pgretire.holds WHERE id = $1 RETURNING *

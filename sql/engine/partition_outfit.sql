@@ -1,0 +1,52 @@
+-- The statements that give the new table $3 what LIKE does not copy from the parent $1, and what the
+-- partition $2 has of its own. With no partition to copy, $2 is the parent.
+WITH parent AS (SELECT * FROM pg_class WHERE oid = $1),
+model AS (SELECT * FROM pg_class WHERE oid = $2 AND oid <> $1),
+grants AS (
+    SELECT NULL::name AS attname, acl.* FROM model, aclexplode(relacl) acl
+    UNION ALL
+    SELECT attname, acl.* FROM model JOIN pg_attribute ON attrelid = model.oid AND NOT attisdropped, aclexplode(attacl) acl
+)
+SELECT statement FROM (
+    SELECT 1, format('ALTER TABLE %s OWNER TO %I', $3::text, pg_get_userbyid(relowner))
+    FROM parent WHERE pg_get_userbyid(relowner) <> current_user
+    UNION ALL
+    SELECT 2, format('ALTER TABLE %s SET (%s%I = %L)', $3, prefix, option_name, option_value)
+    FROM model, LATERAL (VALUES ('', model.reloptions), ('toast.', (SELECT reloptions FROM pg_class WHERE oid = model.reltoastrelid)))
+        AS options (prefix, list), pg_options_to_table(list)
+    UNION ALL
+    -- A check constraint, or a key to another table's partition, is about the old range.
+    SELECT 3, format('ALTER TABLE %s ADD %s', $3, pg_get_constraintdef(k.oid))
+    FROM model JOIN pg_constraint k ON k.conrelid = model.oid
+    WHERE k.conparentid = 0 AND CASE k.contype
+        WHEN 'f' THEN NOT (SELECT relispartition FROM pg_class WHERE oid = k.confrelid)
+        ELSE k.contype IN ('p', 'u', 'x') AND NOT (SELECT relispartition FROM pg_class WHERE oid = k.conindid) END
+    UNION ALL
+    SELECT 4, format('CREATE %sINDEX ON %s%s', CASE WHEN i.indisunique THEN 'UNIQUE ' END, $3,
+                     substr(definition, strpos(definition, own_name) + length(own_name)))
+    FROM model JOIN pg_index i ON i.indrelid = model.oid JOIN pg_class c ON c.oid = i.indexrelid,
+         pg_get_indexdef(i.indexrelid) AS definition,
+         format(' %s.%I', model.relnamespace::regnamespace, model.relname) AS own_name
+    WHERE i.indisvalid AND NOT c.relispartition
+      AND NOT EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid = model.oid AND conindid = i.indexrelid AND contype <> 'f')
+    UNION ALL
+    -- Policies bind only queries on their own table. Without any, row security shows a direct reader nothing.
+    SELECT 5, format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', $3)
+    WHERE EXISTS (SELECT 1 FROM pg_class WHERE oid IN ($1, $2) AND relrowsecurity)
+    UNION ALL
+    SELECT 5, format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', $3)
+    WHERE EXISTS (SELECT 1 FROM pg_class WHERE oid IN ($1, $2) AND relforcerowsecurity)
+    UNION ALL
+    SELECT 6, format('CREATE POLICY %I ON %s AS %s FOR %s TO %s', p.policyname, $3, p.permissive, p.cmd,
+                     (SELECT string_agg(quote_ident(role), ', ') FROM unnest(p.roles) AS role))
+              || concat(' USING (' || p.qual || ')', ' WITH CHECK (' || p.with_check || ')')
+    FROM parent, model JOIN pg_namespace n ON n.oid = model.relnamespace
+    JOIN pg_policies p ON p.schemaname = n.nspname AND p.tablename = model.relname
+    WHERE NOT parent.relrowsecurity
+    UNION ALL
+    SELECT 7, format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(attname) || ')', $3,
+                     CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+                     CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
+    FROM grants, model WHERE grantee <> model.relowner
+) AS statements (position, statement)
+ORDER BY position

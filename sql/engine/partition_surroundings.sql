@@ -1,0 +1,41 @@
+-- What stands around the partition $2 of the table $1, and could stop or slow its drop. This locks nothing.
+WITH RECURSIVE tree AS (
+    SELECT $2::oid AS oid
+    UNION ALL
+    SELECT i.inhrelid FROM tree, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.oid OFFSET 0) i
+), members AS MATERIALIZED (
+    SELECT c.* FROM tree, LATERAL (
+        SELECT oid, reltype, relkind, (SELECT typarray FROM pg_type WHERE oid = reltype) AS array_type
+        FROM pg_class WHERE oid = tree.oid OFFSET 0
+    ) c
+)
+SELECT
+    (SELECT pg_describe_object(d.classid, d.objid, 0)
+     FROM members m,
+     LATERAL (VALUES ('pg_class'::regclass::oid, m.oid), ('pg_type'::regclass, m.reltype), ('pg_type'::regclass, m.array_type)) AS o (class, oid),
+     LATERAL (SELECT * FROM pg_depend WHERE refclassid = o.class AND refobjid = o.oid AND deptype = 'n' OFFSET 0) d
+     -- A table's own constraints, policies and triggers go with it, and the detach removes the
+     -- partition's share of a key that references the parent.
+     WHERE NOT (d.classid = 'pg_class'::regclass AND d.objid IN (SELECT oid FROM members))
+       AND NOT EXISTS (
+           SELECT 1 FROM pg_depend own
+           WHERE own.classid = d.classid AND own.objid = d.objid AND own.deptype IN ('a', 'i')
+             AND own.refclassid = 'pg_class'::regclass AND own.refobjid IN (SELECT oid FROM members) OFFSET 0)
+       AND NOT (d.classid = 'pg_constraint'::regclass
+                AND EXISTS (SELECT 1 FROM pg_constraint WHERE oid = d.objid AND conparentid <> 0 OFFSET 0))
+     LIMIT 1) AS dependent,
+    (SELECT oid::regclass::text FROM pg_class WHERE oid IN ($1, $2) AND NOT pg_has_role(relowner, 'USAGE') LIMIT 1) AS unowned,
+    EXISTS (SELECT 1 FROM members WHERE relkind = 'f') AS foreign,
+    catch_all.oid AS default_partition, catch_all.relname::text AS name,
+    (SELECT nspname::text FROM pg_namespace WHERE oid = catch_all.relnamespace) AS schema,
+    (SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = $1 AND inhdetachpending AND inhrelid <> $2 LIMIT 1) AS other_pending,
+    to_regclass('pg_dist_partition') IS NOT NULL AS citus,
+    ARRAY(SELECT confrelid FROM pg_constraint WHERE conrelid = $2 AND contype = 'f') AS referenced,
+    -- Found through pg_depend, since pg_constraint has no index on the referenced table. Every
+    -- partition depends on the parent too, but on the whole table and not on a column.
+    EXISTS (SELECT 1 FROM pg_depend d
+            WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = $1 AND d.refobjsubid > 0
+              AND d.classid = 'pg_constraint'::regclass
+              AND EXISTS (SELECT 1 FROM pg_constraint WHERE oid = d.objid AND confrelid = $1 OFFSET 0)) AS is_referenced
+FROM (SELECT) AS always_one_row
+LEFT JOIN pg_class catch_all ON catch_all.oid = (SELECT partdefid FROM pg_partitioned_table WHERE partrelid = $1)
