@@ -3,6 +3,7 @@
 mod backlog;
 mod declared;
 mod pass;
+mod round;
 mod settings;
 mod stride;
 mod sweeper;
@@ -93,6 +94,12 @@ impl Default for SweepRules {
     }
 }
 
+impl SweepRules {
+    fn full_page(self, settings: &SweepSettings) -> u32 {
+        self.page_size.map_or(settings.page_size, |own| own.min(settings.page_size))
+    }
+}
+
 /// When a kind starts a new walk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cadence {
@@ -125,7 +132,7 @@ pub struct Walk {
 }
 
 /// What one call of [`Sweep::process`] did. Start from [`Swept::default`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Swept {
     /// Items that are finished.
     pub done: u64,
@@ -135,6 +142,8 @@ pub struct Swept {
     pub waiting: u64,
     /// Items that failed, if the kind keeps track of their back-off itself.
     pub failed: u64,
+    /// Why one of those failed.
+    pub cause: Option<String>,
     /// An item is partly done. The walk moves on, so that a huge item delays no other, and the next
     /// walk starts without a pause. Set it only after making progress.
     pub more: bool,

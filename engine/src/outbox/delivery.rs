@@ -137,8 +137,8 @@ async fn record(queue: &Queue, db: &ClientWrapper, walk: &Walk, shares: &[Share]
         query(db, sql!("outbox/items_fail"), &[&failed_addresses, &failed_ids, &causes, &attempts, &most, &now])
             .await?;
     }
-    let done = ids.len() as u64;
-    Ok(Swept { done, rows: done, failed: failed_ids.len() as u64, ..Swept::default() })
+    let (done, failed) = (ids.len() as u64, failed_ids.len() as u64);
+    Ok(Swept { done, rows: done, failed, cause: causes.pop().cloned(), ..Swept::default() })
 }
 
 /// Batches shrink with each failure, and a last attempt is made alone, so that an item which fails

@@ -78,12 +78,13 @@ impl DeclaredSweep {
     async fn selection(&self, db: &ClientWrapper, table: &Table, walk: &Walk, keys: &[String]) -> Result<String> {
         let range = table.keyset.between(db, &keys[0], &keys[keys.len() - 1]).await?;
         let unheld = table.unheld(db).await?;
-        let wanted = match table.keyset.except(&walk.skipped) {
-            // A row may be backing off because the condition fails on it.
-            Some(except) => format!("CASE WHEN {except} THEN {} END", self.condition()),
-            None => self.condition(),
-        };
-        Ok(format!("({range}) AND {unheld} AND {wanted}"))
+        let (among, condition) = (format!("({range}) AND {unheld}"), self.condition());
+        // The planner may try the condition on any row, and it may raise an error on some. CASE
+        // confines it to these keys, but rules out joins, so it is kept for when something has failed.
+        if walk.skipped.is_empty() && walk.limit == i64::from(self.rules.full_page(&walk.settings)) && keys.len() > 1 {
+            return Ok(format!("{among} AND {condition}"));
+        }
+        Ok(format!("{among} AND CASE WHEN {among} AND {} THEN {condition} END", table.keyset.except(&walk.skipped)))
     }
 }
 
@@ -184,7 +185,8 @@ async fn delete(db: &ClientWrapper, table: &Table, selection: &str, lock_timeout
         Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
             db.batch_execute("ROLLBACK TO plain").await?;
             let free = format!("SELECT tableoid, ctid FROM {name} WHERE {selection} FOR UPDATE SKIP LOCKED");
-            Ok(db.execute_typed(&format!("{plain} AND (tableoid, ctid) IN ({free})"), &[]).await?)
+            // IS TRUE makes it a hashed subplan. As a join it could be a nested loop over the page.
+            Ok(db.execute_typed(&format!("{plain} AND ((tableoid, ctid) IN ({free})) IS TRUE"), &[]).await?)
         }
         deleted => {
             let deleted = deleted?;

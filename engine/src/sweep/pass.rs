@@ -63,12 +63,13 @@ impl SweepTally {
         Self { name: name.to_owned(), unfinished: true, ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, swept: Swept) {
+    pub(super) fn add(&mut self, swept: &Swept) {
         self.turns += 1;
         self.done += swept.done;
         self.rows += swept.rows;
         self.waiting += swept.waiting;
         self.failed += swept.failed;
+        self.cause = swept.cause.clone().or(self.cause.take());
         counter!("pgretire_sweep_items_total", "sweep" => self.name.clone()).increment(swept.done);
         counter!("pgretire_sweep_rows_total", "sweep" => self.name.clone()).increment(swept.rows);
         counter!("pgretire_sweep_failures_total", "sweep" => self.name.clone()).increment(swept.failed);

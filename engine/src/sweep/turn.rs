@@ -16,8 +16,8 @@ const PROMPT_PAUSE: Duration = Duration::from_secs(1);
 
 /// How a turn ended.
 pub(super) enum Turned {
-    /// It moved the kind on. The text is the cause of an item's failure.
-    Worked(Swept, Option<String>),
+    /// It moved the kind on.
+    Worked(Swept),
     /// Nothing is due for this long.
     Resting(Duration),
     /// A hold on everything stands, with this note.
@@ -127,7 +127,7 @@ impl Turn<'_> {
             return Ok(Turned::Resting(next_walk.min(next_retry).since(standing.now.into())));
         }
         if !self.visit.validated && !self.validate(&standing).await? {
-            return Ok(Turned::Worked(Swept::default(), None));
+            return self.advance(Standing { after: None, next_retry: None, ..standing }).await;
         }
         // Retries and pages alternate, so that neither starves the other.
         self.visit.retried_last = retry.is_some() && !(walks && self.visit.retried_last);
@@ -159,7 +159,7 @@ impl Turn<'_> {
                     standing.more = true;
                     self.save(&standing).await?;
                 }
-                Ok(Turned::Worked(swept, None))
+                Ok(Turned::Worked(swept))
             }
             Err(cause) => self.back_off(&keys[0], &cause).await,
         }
@@ -191,7 +191,7 @@ impl Turn<'_> {
                     }
                     None => self.stride.passed(limit, began.elapsed() < self.settings.statement_timeout / 8),
                 }
-                Turned::Worked(swept, None)
+                Turned::Worked(swept)
             }
             Err(cause) if keys.len() == 1 => {
                 self.stride.cornered();
@@ -201,7 +201,7 @@ impl Turn<'_> {
                 self.stride.narrow(examined.min(limit));
                 // Also at the start of a walk, the next turn must carry on.
                 (standing.after, standing.more) = (walk.after.clone(), standing.more || walk.after.is_none());
-                Turned::Worked(Swept::default(), None)
+                Turned::Worked(Swept::default())
             }
         };
         self.save(&standing).await?;
@@ -231,7 +231,7 @@ impl Turn<'_> {
         let (cause, most) = (cause.to_string(), self.settings.max_backoff.as_secs_f64());
         let now = self.settings.clock.now();
         self.query(sql!("sweep/failure_record"), &[&self.sweep.name(), &key, &cause, &most, &now]).await?;
-        Ok(Turned::Worked(Swept { failed: 1, ..Swept::default() }, Some(cause)))
+        Ok(Turned::Worked(Swept { failed: 1, cause: Some(cause), ..Swept::default() }))
     }
 
     async fn save(&self, standing: &Standing) -> Result<()> {

@@ -91,10 +91,10 @@ impl Keyset {
         Ok(ranges.join(" OR "))
     }
 
-    /// The rows that have none of these keys, unless that is all rows.
-    pub(super) fn except(&self, keys: &[String]) -> Option<String> {
+    /// The rows that have none of these keys.
+    pub(super) fn except(&self, keys: &[String]) -> String {
         let keys: Vec<_> = keys.iter().map(|key| escape_literal(key)).collect();
-        (!keys.is_empty()).then(|| format!(r#"({}) COLLATE "C" NOT IN ({})"#, self.text(), keys.join(",")))
+        format!("{} <> ALL (ARRAY[{}]::text[])", self.text(), keys.join(","))
     }
 
     /// The rows that agree with `key` before `column`, and compare with it so in that one.

@@ -1,0 +1,29 @@
+//! The handler that deletes stored objects, on a local folder.
+
+use std::fs;
+use std::sync::Arc;
+
+use object_store::local::LocalFileSystem;
+use pgretire::{DeleteObjects, Queue};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn objects_go_missing_ones_count_as_gone_and_bad_paths_fail_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().join("store");
+    fs::create_dir_all(root.join("secret-folder")).unwrap();
+    let files = ["a b.jsonl", "secret-folder/é", "kept", "../outside"];
+    for file in files {
+        fs::write(root.join(file), "content").unwrap();
+    }
+    let items = ["a b.jsonl", "../outside", "", "missing", "secret-folder", "secret-folder/é"];
+    let db = database(&enqueue("k", &items)).await;
+    let handler = DeleteObjects::new(Arc::new(LocalFileSystem::new_with_prefix(&root).unwrap()));
+    let tally = tally(&sweeper(&db, [Queue::new("q", handler).enabled(true)], &settings(10))).await;
+
+    assert_eq!((tally.done, tally.failed), (3, 3));
+    assert_eq!(files.map(|file| root.join(file).exists()), [false, false, true, true]);
+    let causes: Vec<String> = db.column("SELECT cause FROM pgretire.outbox").await;
+    assert!(causes.iter().all(|cause| !cause.contains("secret") && !cause.contains("outside")), "{causes:?}");
+}
