@@ -53,8 +53,10 @@ BEGIN
 END $$;
 
 -- An unfinished batch's unanswered requests. It may go on reading a file that has been deleted.
+-- The statistics never know a new batch, so the planner would sort all of it for every page.
 CREATE FUNCTION batch.read_pending(batch_id bigint, after integer, size integer)
-RETURNS TABLE (line integer, body text) LANGUAGE plpgsql STABLE SET plan_cache_mode = force_custom_plan AS $$
+RETURNS TABLE (line integer, body text)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_custom_plan SET enable_sort = off AS $$
 DECLARE
     running batch.batches := batch.read_batch(batch_id);
     week timestamptz := (SELECT f.created_at FROM batch.files f WHERE f.id = running.file_id);

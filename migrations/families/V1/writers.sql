@@ -84,10 +84,13 @@ BEGIN
     IF (batch.check_batch(batch_id)).finished THEN
         PERFORM batch.refuse('batch_finished');
     END IF;
+    -- The batch is joined rather than given as a constant. The statistics never know a new batch, so
+    -- the planner would take it for one row, and read all of it.
     WITH recorded AS (
         UPDATE batch.requests r SET succeeded = given.succeeded, result = given.result
-        FROM unnest(lines, successes, results) AS given (line, succeeded, result)
-        WHERE r.batch_id = $1 AND r.line = given.line AND r.succeeded IS NULL
+        FROM unnest(array_fill($1, ARRAY[coalesce(cardinality(lines), 0)]), lines, successes, results)
+            AS given (batch_id, line, succeeded, result)
+        WHERE r.batch_id = given.batch_id AND r.line = given.line AND r.succeeded IS NULL
           AND given.succeeded IS NOT NULL AND given.result IS NOT NULL
         RETURNING r.succeeded
     )
@@ -137,9 +140,10 @@ END $$;
 
 -- Where a batch's first `most` live requests end.
 CREATE FUNCTION batch.last_live_line(batch_id bigint, most integer) RETURNS integer
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE SET enable_sort = off AS $$
     SELECT coalesce(
-        (SELECT r.line FROM batch.requests r WHERE r.batch_id = $1 AND $2 IS NOT NULL ORDER BY r.line OFFSET $2 - 1 LIMIT 1),
+        (SELECT r.line FROM batch.requests r WHERE r.batch_id = $1 AND $2 IS NOT NULL
+         ORDER BY r.line OFFSET $2 - 1 LIMIT 1),
         2147483647)
 $$;
 

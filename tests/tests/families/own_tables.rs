@@ -1,0 +1,154 @@
+//! A service that has tables of its own: other names, UUIDs, dates, and no use of the Rust writers.
+
+use pgretire_families::{BatchConfig, Batches, OwnTables, Refusal, Upload};
+use pgretire_tests::{Sql, TestDb};
+use time::Duration;
+
+use crate::service::*;
+
+const TABLES: &str = r#"
+    CREATE SCHEMA "App";
+    CREATE TABLE "App".uploads (uid uuid PRIMARY KEY, "Made" timestamptz NOT NULL, removed timestamptz);
+    CREATE TABLE "App".jobs (
+        uid uuid PRIMARY KEY, upload uuid, "Made" timestamp NOT NULL, done timestamptz, removed timestamptz,
+        shelf date, purged timestamptz);
+    CREATE TABLE "App".prompts (upload uuid, monday date NOT NULL) PARTITION BY RANGE (monday);
+    CREATE TABLE "App".shelved (job uuid, monday date NOT NULL) PARTITION BY RANGE (monday);
+    CREATE TABLE "App".prompts_0 PARTITION OF "App".prompts FOR VALUES FROM ('2030-01-07') TO ('2030-01-14');
+    CREATE TABLE "App".shelved_0 PARTITION OF "App".shelved FOR VALUES FROM ('2030-01-07') TO ('2030-01-14');
+    INSERT INTO "App".uploads VALUES (md5('file')::uuid, '2030-01-09 0:00Z');
+    INSERT INTO "App".prompts VALUES (md5('file')::uuid, '2030-01-07');
+    INSERT INTO "App".jobs VALUES (md5('job')::uuid, md5('file')::uuid, '2030-01-09', '2030-01-10 0:00Z');
+    CREATE SCHEMA batch;"#;
+const FILES: &str =
+    r#"CREATE VIEW batch.files AS SELECT uid AS id, "Made" AS created_at, removed AS deleted_at FROM "App".uploads;"#;
+const BATCHES: &str = r#"
+    CREATE VIEW batch.batches AS
+    SELECT uid AS id, upload AS file_id, "Made" AS created_at, done AS counts_frozen_at, removed AS deleted_at,
+           shelf AS archive_bucket, purged AS retention_expired_at
+    FROM "App".jobs j;"#;
+
+const FILE: &str = "md5('file')::uuid";
+const JOB: &str = "md5('job')::uuid";
+
+fn own_config() -> BatchConfig {
+    let tables = OwnTables::new(r#""App".shelved"#, r#""App".prompts"#);
+    BatchConfig { own_tables: Some(OwnTables { template_file_column: "upload".to_owned(), ..tables }), ..config() }
+}
+
+async fn database(views: &[&str]) -> TestDb {
+    let db = TestDb::new().await;
+    // Here a date read in the session's zone would fall into the week before.
+    db.run(&format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'; {TABLES} {}", db.name(), views.concat())).await;
+    db
+}
+
+async fn own_service() -> Service {
+    Service::on(database(&[FILES, BATCHES]).await, own_config()).await
+}
+
+async fn refusal_of(service: &Service, check: &str) -> Refusal {
+    let error = service.db.connect().await.batch_execute(&format!("SELECT batch.{check}")).await.unwrap_err();
+    assert_eq!(error.code().unwrap().code(), "23514");
+    Refusal::from_constraint(error.as_db_error().unwrap().constraint().unwrap()).unwrap()
+}
+
+#[tokio::test]
+async fn the_checks_and_both_guards_work_through_the_views() {
+    let service = own_service().await;
+    let shelve = format!("UPDATE batch.batches SET archive_bucket = batch.check_archive({JOB}) AT TIME ZONE 'UTC'");
+    service.db.run(&shelve).await;
+    let retry = |at| format!("check_retry({JOB}, {}, true, {})", 30 * DAY, literal(at));
+    let cutoff = start() + Duration::days(29);
+    assert_eq!(refusal_of(&service, &retry(cutoff + Duration::SECOND)).await, Refusal::PastRetryCutoff);
+    service.db.run(&format!(r#"SELECT batch.{}; UPDATE "App".jobs SET done = NULL"#, retry(cutoff))).await;
+
+    service.go_to(due(1)).await;
+    let left = service.retire(&[ARCHIVE, TEMPLATES]).await;
+    assert!(guard_words(&left, ARCHIVE, 0).ends_with("is archived in this week"));
+    assert!(guard_words(&left, TEMPLATES, 0).ends_with("reads a file uploaded in this week"));
+    assert_eq!([service.state(ARCHIVE, 1).await, service.state(TEMPLATES, 1).await], ["retired"; 2]);
+
+    service.db.run(r#"UPDATE "App".jobs SET done = now()"#).await;
+    service.retire(&[ARCHIVE]).await;
+    assert_eq!(refusal_of(&service, &retry(start())).await, Refusal::ResultsExpired);
+    assert_eq!(refusal_of(&service, &format!("check_results({JOB})")).await, Refusal::ResultsExpired);
+    service.retire(&[TEMPLATES]).await;
+    assert_eq!(refusal_of(&service, &format!("check_input({FILE})")).await, Refusal::InputExpired);
+}
+
+#[tokio::test]
+async fn completion_stamps_the_services_own_table() {
+    let service = own_service().await;
+    service.db.run(r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now()"#).await;
+    service.go_to(due(0)).await;
+    service.retire(&[ARCHIVE]).await;
+    assert_eq!(service.db.value::<time::OffsetDateTime>(r#"SELECT purged FROM "App".jobs"#).await, due(0));
+}
+
+#[tokio::test]
+async fn a_check_locks_the_row_behind_the_view() {
+    let service = own_service().await;
+    let _creator = service.db.begin(&format!("SELECT batch.check_input({FILE})")).await;
+    let error = service.db.connect().await.error(r#"SELECT FROM "App".uploads FOR NO KEY UPDATE NOWAIT"#).await;
+    assert!(error.contains("could not obtain lock"), "{error}");
+}
+
+#[tokio::test]
+async fn an_unfinished_batch_whose_file_the_view_hides_holds_every_week() {
+    let service = own_service().await;
+    service.db.run(r#"UPDATE "App".jobs SET done = NULL; DELETE FROM "App".uploads"#).await;
+    service.go_to(due(1)).await;
+    let left = service.retire(&[TEMPLATES]).await;
+    assert!(guard_words(&left, TEMPLATES, 0).contains("does not show"));
+    assert!(guard_words(&left, TEMPLATES, 1).contains("does not show"));
+}
+
+#[tokio::test]
+async fn migrate_indexes_the_tables_behind_the_views_once_and_new_weeks_inherit_that() {
+    let (db, batches) = (database(&[FILES, BATCHES]).await, Batches::new(own_config()).unwrap());
+    let built = batches.migrate(&db.pool()).await.unwrap().built;
+    let names = ["jobs_pgretire_unfinished", "jobs_pgretire_deleted", "prompts_0_pgretire_fileless"];
+    assert_eq!(built, names.map(|name| format!(r#""App".{name}"#)));
+    let definition: String = db.value(r#"SELECT pg_get_indexdef('"App".jobs_pgretire_unfinished'::regclass)"#).await;
+    assert!(definition.ends_with("(upload) WHERE ((done IS NULL) AND (removed IS NULL))"), "{definition}");
+
+    let service = Service::on(db, own_config()).await;
+    assert_eq!(batches.migrate(&service.db.pool()).await.unwrap().built, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_computed_column_leaves_its_index_to_the_service_and_says_so() {
+    let computed = BATCHES.replace("done AS", "least(done, removed) AS");
+    let db = database(&[FILES, &computed]).await;
+    let report = Batches::new(own_config()).unwrap().migrate(&db.pool()).await.unwrap();
+    assert_eq!(report.notices.len(), 1);
+    assert!(report.notices[0].remedy.contains("(file_id) WHERE counts_frozen_at IS NULL"), "{report:?}");
+}
+
+#[tokio::test]
+async fn a_missing_view_or_column_is_named_before_anything_is_installed() {
+    let short = BATCHES.replace(", purged AS retention_expired_at", "");
+    for (views, cause) in [([FILES, ""], "batch.batches does not exist"), ([FILES, &short], "lacks retention_expired_at")] {
+        let db = database(&views).await;
+        let error = Batches::new(own_config()).unwrap().migrate(&db.pool()).await.unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+        assert!(db.value::<bool>("SELECT to_regclass('batch.pgretire_migrations') IS NULL").await);
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_file_column_is_refused_by_validation() {
+    let mut service = own_service().await;
+    assert_eq!(service.engine(&[]).validate().await.unwrap(), []);
+    service.configure(|config| config.own_tables.as_mut().unwrap().template_file_column = "file_id".to_owned());
+    let errors = service.engine(&[]).validate().await.unwrap();
+    assert_eq!(errors.iter().map(|error| error.key).collect::<Vec<_>>(), ["template_file_column"]);
+}
+
+#[tokio::test]
+async fn the_rust_writers_say_that_they_do_not_know_the_tables() {
+    let service = own_service().await;
+    let error = service.attempt(async |b, tx| b.upload(tx, Upload::by("ada"), &LINES).await).await.unwrap_err();
+    assert!(error.to_string().contains("call the SQL checks"), "{error}");
+}
