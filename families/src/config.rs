@@ -25,9 +25,9 @@ pub struct BatchConfig {
     pub own_tables: Option<OwnTables>,
     /// How long after it finishes the sweep archives a batch. Default: 1 hour.
     pub archive_after: Duration,
-    /// How old an owner's last recount may get: positive. Default: 1 day.
+    /// How long an owner's recount is good for: at least 1 s. Default: 1 day.
     pub recount_every: Duration,
-    /// How often to look for owners that have no row of counts: positive. Default: 7 days.
+    /// How often to look for owners that have no row of counts: at least 1 s. Default: 7 days.
     pub find_orphans_every: Duration,
     /// Where "now" comes from; give the engine the same clock. Default: the database.
     pub clock: Clock,

@@ -29,6 +29,7 @@ mod names;
 mod read;
 mod records;
 mod refusal;
+mod sweeps;
 mod write;
 
 pub use batches::Batches;

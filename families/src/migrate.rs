@@ -11,6 +11,7 @@ const TABLES: &str = include_str!("../migrations/V1/tables.sql");
 const CHECKS: &str = include_str!("../migrations/V1/checks.sql");
 const WRITERS: &str = include_str!("../migrations/V1/writers.sql");
 const READERS: &str = include_str!("../migrations/V1/readers.sql");
+const SWEEPS: &str = include_str!("../migrations/V1/sweeps.sql");
 
 /// The columns that the rules read.
 const VIEWS: [(&str, &[&str]); 2] = [
@@ -63,7 +64,7 @@ impl Batches {
     fn schema(&self) -> Schema {
         let first = match self.config.own_tables {
             Some(_) => ("V1__checks", self.names.place(CHECKS)),
-            None => ("V1__batches", self.names.place(&[TABLES, CHECKS, WRITERS, READERS].join("\n"))),
+            None => ("V1__batches", self.names.place(&[TABLES, CHECKS, WRITERS, READERS, SWEEPS].join("\n"))),
         };
         Schema::new(self.names.schema.clone(), &[first]).expect("the migrations are named well")
     }

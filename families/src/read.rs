@@ -49,7 +49,7 @@ impl Batches {
 
     /// An owner's stored counts.
     pub async fn counts(&self, transaction: &Transaction<'_>, owner: &str) -> Result<Counts, BatchError> {
-        let sql = "SELECT files, batches FROM batch.owner_counts WHERE owner = $1";
+        let sql = "SELECT greatest(files, 0), greatest(batches, 0) FROM batch.owner_counts WHERE owner = $1";
         let rows = self.call(transaction, sql, &[(&owner, Type::TEXT)]).await?;
         Ok(rows.first().map(|row| Counts { files: row.get(0), batches: row.get(1) }).unwrap_or_default())
     }

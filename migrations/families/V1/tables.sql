@@ -72,7 +72,8 @@ CREATE TABLE batch.batch_requests_archive (
     PRIMARY KEY (batch_id, line, archive_bucket)
 ) PARTITION BY RANGE (archive_bucket);
 
--- How many files and batches of each owner are not yet erased.
+-- How many files and batches of each owner are not yet erased. A count that has drifted may
+-- fall below zero: a recount adds the difference that it saw, so no step may be left out.
 CREATE TABLE batch.owner_counts (
     owner      text PRIMARY KEY,
     files      bigint NOT NULL DEFAULT 0,

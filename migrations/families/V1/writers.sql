@@ -2,11 +2,10 @@
 -- Whatever changes a batch's requests also updates its row, so that a rival with an older snapshot fails.
 -- Custom plans keep a statement from locking any week but its own.
 
--- It inserts rather than skip a missing row, and so waits for a recount that is inserting that row.
 CREATE FUNCTION batch.add_to_counts(owner text, files integer, batches integer) RETURNS void
 LANGUAGE sql VOLATILE AS $$
-    INSERT INTO batch.owner_counts AS c (owner, files, batches) VALUES ($1, greatest($2, 0), greatest($3, 0))
-    ON CONFLICT (owner) DO UPDATE SET files = greatest(c.files + $2, 0), batches = greatest(c.batches + $3, 0)
+    INSERT INTO batch.owner_counts AS c (owner, files, batches) VALUES ($1, $2, $3)
+    ON CONFLICT (owner) DO UPDATE SET files = c.files + $2, batches = c.batches + $3
 $$;
 
 CREATE FUNCTION batch.check_owner(owner text) RETURNS void

@@ -1,0 +1,61 @@
+//! Erasing the content of deleted batches and files.
+
+use deadpool_postgres::ClientWrapper;
+use pgretire::{BoxError, Counted, Sweep, SweepRules, Swept, Walk, async_trait};
+use time::OffsetDateTime;
+
+use super::{Kind, number};
+
+/// The statements that erase one kind of object.
+pub(super) struct Statements {
+    page: &'static str,
+    empty: &'static str,
+    finalize: &'static str,
+    count: &'static str,
+}
+
+pub(super) const BATCHES: Statements = Statements {
+    page: sql!("sweep/deleted_batches_page"),
+    empty: "SELECT * FROM batch.empty_batch($1, $2)",
+    finalize: "SELECT batch.finalize_batches($1, $2)",
+    count: sql!("sweep/deleted_batches_count"),
+};
+
+pub(super) const FILES: Statements = Statements {
+    page: sql!("sweep/deleted_files_page"),
+    empty: "SELECT * FROM batch.empty_file($1, $2)",
+    finalize: "SELECT batch.finalize_files($1, $2)",
+    count: sql!("sweep/deleted_files_count"),
+};
+
+pub(super) struct Erasure {
+    pub kind: Kind,
+    pub of: &'static Statements,
+}
+
+#[async_trait]
+impl Sweep for Erasure {
+    fn name(&self) -> &str {
+        &self.kind.name
+    }
+
+    fn rules(&self) -> SweepRules {
+        SweepRules { enabled: true, page_size: Some(200), ..SweepRules::default() }
+    }
+
+    async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
+        self.kind.keys(db, self.of.page, &[&walk.after, &walk.limit]).await
+    }
+
+    async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
+        let (swept, emptied) =
+            self.kind.step_through(db, walk, keys.iter().map(String::as_str), self.of.empty, &[]).await?;
+        // Last, because it locks counts that writers need. An owner whose row is taken waits a walk.
+        let done = number(&self.kind.row(db, self.of.finalize, &[&emptied, &walk.now]).await?, 0);
+        Ok(Swept { done, waiting: swept.waiting + swept.done - done, ..swept })
+    }
+
+    async fn backlog(&self, db: &ClientWrapper, _now: OffsetDateTime) -> Result<Counted, BoxError> {
+        self.kind.count(db, self.of.count, &[]).await
+    }
+}

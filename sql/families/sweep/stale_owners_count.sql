@@ -1,0 +1,1 @@
+SELECT count(*) FROM batch.owner_counts WHERE checked_at < $1::timestamptz
