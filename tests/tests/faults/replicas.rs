@@ -1,0 +1,50 @@
+//! Several engines, and several servers.
+
+use futures_util::future::join_all;
+use pgretire::Outcome;
+use pgretire_tests::{Options, TestDb, blocking, pool};
+
+use crate::site::{self, assert_retired, settle};
+
+#[tokio::test]
+async fn eight_engines_share_one_backlog_and_do_each_thing_once() {
+    let db = TestDb::new().await;
+    site::set_up(&db, 40).await;
+    let engines: Vec<_> = (0..8).map(|_| site::engine(pool(&db.url(), 4), site::family().premake(5))).collect();
+    let outcomes = join_all(engines.iter().map(settle)).await.concat();
+    let count = |wanted: Outcome| outcomes.iter().filter(|outcome| **outcome == wanted).count();
+    assert_eq!([Outcome::Created, Outcome::Fenced, Outcome::Retired].map(count), [5, 40, 40]);
+    assert!(count(Outcome::Elsewhere) > 0, "the engines never met");
+    assert!(!outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_))), "{outcomes:?}");
+    assert_retired(&db, 1..=40).await;
+}
+
+#[tokio::test]
+async fn a_promoted_standby_finishes_a_retirement_from_any_step() {
+    let primary = TestDb::dedicated(Options::default()).await;
+    for (steps, pending) in [(1, false), (1, true), (2, false), (3, false)] {
+        let db = TestDb::on(primary.server()).await;
+        site::set_up(&db, 2).await;
+        let standby = db.standby().await;
+        let (first, second) = (site::engine(db.pool(), site::family()), site::engine(standby.pool(), site::family()));
+        for _ in 0..steps {
+            first.step().await.unwrap();
+        }
+        if pending {
+            let _reader = db.begin("TABLE events").await;
+            first.tick().await.unwrap();
+            assert!(db.value::<bool>("SELECT bool_or(inhdetachpending) FROM pg_inherits").await);
+        }
+        db.run("INSERT INTO files VALUES (1)").await;
+        standby.wait_until("SELECT EXISTS (SELECT FROM files)").await;
+        let state = "SELECT state FROM pgretire.buckets WHERE table_name = 'week1'";
+        assert_eq!(standby.value::<String>(state).await, if steps < 3 { "retiring" } else { "retired" });
+
+        let tick = second.tick().await.unwrap();
+        assert!(tick.standby && tick.events.is_empty(), "{tick:?}");
+        let server = standby.server().clone();
+        blocking(move || server.promote()).await;
+        settle(&second).await;
+        assert_retired(&standby, 1..=2).await;
+    }
+}
