@@ -126,7 +126,7 @@ impl Engine {
     /// It rides out restarts and failovers, and idles on a standby. It fails only for what waiting
     /// cannot mend: a schema of another version, or a transaction pooler. Shutdown cancels the steps
     /// in flight, which is always safe.
-    pub async fn run(&self, shutdown: impl Future<Output = ()> + Send) -> Result<()> {
+    pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<()> {
         tokio::select! {
             biased;
             () = shutdown => Ok(()),
@@ -180,7 +180,7 @@ impl Engine {
     ///
     /// It returns when all that remains is held or has failed, or once it has waited for `timeout`
     /// without progress. [`Summary::is_complete`] tells these apart.
-    pub async fn run_once(&self, timeout: Duration, mut observe: impl FnMut(&Event) + Send) -> Result<Summary> {
+    pub async fn run_once(&self, timeout: Duration, mut observe: impl FnMut(&Event)) -> Result<Summary> {
         let survey = self.survey().await?;
         let mut summary = Summary { standby: survey.standby, ..Summary::default() };
         let mut remaining = vec![Vec::new(); self.families.len()];

@@ -30,6 +30,7 @@ CREATE TABLE pgretire.buckets (
     CHECK ((state = 'retired') = (relation IS NULL))
 );
 CREATE INDEX buckets_live ON pgretire.buckets (family, lower_bound) WHERE state <> 'retired';
+CREATE INDEX buckets_retiring ON pgretire.buckets (family) WHERE state = 'retiring';
 CREATE INDEX buckets_retired ON pgretire.buckets (family, upper_bound) WHERE state = 'retired';
 
 CREATE TABLE pgretire.bucket_notes (

@@ -1,0 +1,8 @@
+//! The engine through its library interface, on a clock that the tests move.
+
+mod admission;
+mod fixture;
+mod migrations;
+mod operator;
+mod retirement;
+mod ticks;

@@ -1,0 +1,166 @@
+//! What stops a retirement, before the fence and after it.
+
+use pgretire::{Error, Grace, Held, Outcome, SqlGuard, Step, Unfinished};
+use pgretire_tests::Sql;
+
+use crate::fixture::{Fixture, drain, guard_words, outcomes, retired, spec, week};
+
+fn unfinished() -> Unfinished {
+    Unfinished::new("state <> 'done'")
+}
+
+#[tokio::test]
+async fn a_held_bucket_does_not_block_later_ones_and_goes_when_its_work_is_done() {
+    let f = Fixture::new().await;
+    f.db.run("UPDATE events SET state = CASE id WHEN 0 THEN 'running' END WHERE id < 2").await;
+    let engine = f.engine(spec().guard(unfinished()));
+    f.go_to(week(5));
+    assert_eq!(retired(&engine.tick().await.unwrap()), ["w2"], "NULL holds a bucket too");
+    f.db.run("UPDATE events SET state = 'done'").await;
+    assert_eq!(drain(&engine).await, 2);
+}
+
+#[tokio::test]
+async fn a_row_that_slips_in_after_the_fence_brings_the_bucket_back() {
+    for variant in ["plain", "grace", "default partition"] {
+        let f = Fixture::new().await;
+        let mut spec = spec().guard(unfinished());
+        match variant {
+            "grace" => spec = spec.grace("7 days".parse().unwrap()),
+            "default partition" => f.db.run("CREATE TABLE rest PARTITION OF events DEFAULT").await,
+            _ => {}
+        }
+        let engine = f.engine(spec);
+        f.go_to(week(3));
+        assert_eq!(outcomes(&engine.step().await.unwrap()), [Outcome::Fenced]);
+        let writer = f.db.begin("INSERT INTO events VALUES (100, '2026-01-06', 'running')").await;
+        let commit = async {
+            f.db.wait_until_blocked_by(writer.pid().await).await;
+            writer.run("COMMIT").await;
+        };
+        let tick = tokio::join!(engine.tick(), commit).0.unwrap();
+        assert!(
+            matches!(outcomes(&tick)[..], [.., Outcome::Restored, Outcome::Held(Held::Guard(_))]),
+            "{variant}: {tick:?}"
+        );
+        assert_eq!(f.visible().await, [0, 1, 2, 3, 4, 5, 6, 7, 100], "{variant}");
+        assert_eq!(f.state(0).await, "active");
+    }
+}
+
+#[tokio::test]
+async fn a_guard_gives_its_own_words_and_doubt_keeps_the_bucket() {
+    let f = Fixture::new().await;
+    f.db.run("CREATE TABLE jobs (secret text); INSERT INTO jobs VALUES ('hunter2');").await;
+    f.db.run("CREATE FUNCTION wipe() RETURNS boolean LANGUAGE sql AS 'DELETE FROM jobs; SELECT false'").await;
+    f.db.run(
+        "CREATE FUNCTION peek() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN PERFORM FROM events; RETURN false; END'",
+    )
+    .await;
+    f.go_to(week(3));
+    for (guard, words) in [
+        ("SELECT true, 'export ' || $1::date || ' is running';", "export 2026-01-05 is running"),
+        ("VALUES (false), (true)", "is true"),
+        ("VALUES (false), (NULL)", "NULL"),
+        ("SELECT false WHERE false", "no row"),
+        ("SELECT wipe()", "read-only"),
+        ("SELECT peek()", "reads public.events"),
+        ("SELECT secret::int > 0 FROM jobs", "invalid input syntax"),
+    ] {
+        let engine = f.engine(spec().guard(SqlGuard::new(guard)));
+        assert_eq!(engine.validate().await.unwrap(), []);
+        let found = guard_words(&engine.tick().await.unwrap());
+        assert!(found.contains(words) && !found.contains("hunter2"), "{guard}: {found}");
+    }
+    assert_eq!(drain(&f.engine(spec().guard(SqlGuard::new("SELECT false -- nothing")))).await, 1);
+}
+
+#[tokio::test]
+async fn a_policy_cannot_blind_a_guard() {
+    let f = Fixture::new().await;
+    f.db.run("CREATE TABLE jobs (); INSERT INTO jobs DEFAULT VALUES").await;
+    f.db.run("ALTER TABLE jobs ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY").await;
+    f.go_to(week(3));
+    let tick = f.engine(spec().guard(SqlGuard::new("SELECT EXISTS (SELECT 1 FROM jobs)"))).tick().await.unwrap();
+    assert!(guard_words(&tick).contains("row-level security"));
+}
+
+#[tokio::test]
+async fn guards_that_could_never_work_are_refused() {
+    let f = Fixture::new().await;
+    f.db.run("CREATE VIEW all_events AS SELECT * FROM events; CREATE TABLE jobs ()").await;
+    let guards = [
+        "SELECT 1",
+        "SELECT nope",
+        "SELECT false; SELECT false",
+        "DELETE FROM jobs RETURNING false",
+        "SELECT count(*) > 0 FROM all_events",
+    ];
+    let conditions = ["nope", "id", "false) OR (false", "false; DROP TABLE jobs", "id IN (SELECT id FROM events)"];
+    let guards = guards.map(|sql| (sql, "guard", spec().guard(SqlGuard::new(sql))));
+    for (sql, key, spec) in
+        guards.into_iter().chain(conditions.map(|sql| (sql, "unfinished", spec().guard(Unfinished::new(sql)))))
+    {
+        let wrong = f.engine(spec).validate().await.unwrap();
+        assert_eq!(wrong.iter().map(|error| error.key).collect::<Vec<_>>(), [key], "{sql}");
+    }
+    assert_eq!(f.engine(spec().guard(Unfinished::new("events.state <> 'done' -- open"))).validate().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_long_transaction_is_named_and_no_fence_is_raised_behind_it() {
+    let f = Fixture::new().await;
+    let engine = f.impatient_engine(spec());
+    let reader = f.db.begin("SELECT FROM events").await;
+    f.go_to(week(4));
+    for _ in 0..2 {
+        let tick = engine.tick().await.unwrap();
+        let [Outcome::Waiting(wait)] = &outcomes(&tick)[..] else { panic!("{tick:?}") };
+        assert_eq!((wait.step, &wait.pids[..]), (Step::Claim, &[reader.pid().await][..]));
+    }
+    assert_eq!(f.state(0).await, "active");
+    reader.run("COMMIT").await;
+    assert_eq!(drain(&engine).await, 2);
+}
+
+#[tokio::test]
+async fn a_grace_keeps_the_detached_table_and_is_not_cut_short_by_another_engine() {
+    let f = Fixture::new().await;
+    f.go_to(week(3));
+    let tick = f.engine(spec().grace("6 days".parse().unwrap())).tick().await.unwrap();
+    let end = week(3) + time::Duration::days(6);
+    assert_eq!(
+        outcomes(&tick),
+        [Outcome::Fenced, Outcome::Detached, Outcome::Rechecked, Outcome::Held(Held::Grace(end.into()))]
+    );
+    let graceless = f.engine(spec());
+    assert_eq!(drain(&graceless).await, 0);
+    assert_eq!(f.db.value::<i32>("SELECT id FROM w0").await, 0);
+    f.go_to(end);
+    assert_eq!(drain(&graceless).await, 1);
+}
+
+#[tokio::test]
+async fn a_table_that_takes_a_detached_tables_name_is_never_dropped() {
+    let f = Fixture::new().await;
+    let engine = f.engine(spec());
+    f.go_to(week(3));
+    engine.step().await.unwrap();
+    assert_eq!(outcomes(&engine.step().await.unwrap()), [Outcome::Detached]);
+    f.db.run("ALTER TABLE w0 RENAME TO evidence; CREATE TABLE w0 ()").await;
+    let tick = engine.tick().await.unwrap();
+    assert!(matches!(outcomes(&tick)[..], [Outcome::Retired, Outcome::Notice(_)]), "{tick:?}");
+    assert!(f.exists("w0").await && f.exists("evidence").await);
+}
+
+#[tokio::test]
+async fn a_renamed_family_cannot_shed_its_promises() {
+    let f = Fixture::new().await;
+    f.engine(spec().grace(Grace::Forever)).tick().await.unwrap();
+    let renamed = pgretire::FamilySpec::new("other", "events", pgretire::Interval::Week, "1 day".parse().unwrap());
+    let engine = f.engine(renamed.retire(true));
+    assert_eq!(engine.validate().await.unwrap()[0].key, "table");
+    assert!(matches!(outcomes(&engine.tick().await.unwrap())[..], [Outcome::Failed(_)]));
+    assert!(matches!(engine.hold(Some("other"), pgretire::Bounds::ALL, "audit").await, Err(Error::Config(_))));
+    assert_eq!(f.visible().await.len(), 8);
+}
