@@ -53,7 +53,10 @@ async fn one_wrong_line_refuses_the_whole_call() {
     service.ok(async |b, tx| b.record(tx, running, &[(3, answer("three"))]).await).await;
     for wrong in [0, 1, 3, 4] {
         let answers = [(1, answer("one")), (wrong, answer("x"))];
-        assert_eq!(service.refused(async |b, tx| b.record(tx, running, &answers).await).await, Refusal::RequestNotPending);
+        assert_eq!(
+            service.refused(async |b, tx| b.record(tx, running, &answers).await).await,
+            Refusal::RequestNotPending
+        );
     }
     for lines in [&[][..], &[1, 0], &[1, 4]] {
         let refusal = service.refused(async |b, tx| b.retry_requests(tx, archived, lines).await).await;

@@ -65,7 +65,9 @@ async fn a_batch_that_locked_the_bucket_row_for_share_stops_the_fence_too() {
             let writer = client.transaction().await.unwrap();
             let insert = "INSERT INTO batch.batches (owner, file_id, created_at, lines, live_lines)";
             let (bucket, created_at) = (bucket_row(family, 0), literal(start()));
-            writer.run(&format!("SELECT {bucket} FOR SHARE; {insert} VALUES ('ada', {}, {created_at}, 3, 3)", file.0)).await;
+            writer
+                .run(&format!("SELECT {bucket} FOR SHARE; {insert} VALUES ('ada', {}, {created_at}, 3, 3)", file.0))
+                .await;
             commit_under_the_claim(&service, family, writer).await;
         }
     }

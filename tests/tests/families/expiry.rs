@@ -52,5 +52,8 @@ async fn lowering_the_maximum_keeps_both_families_weeks_until_their_old_date() {
 async fn an_upload_into_a_week_that_no_engine_has_created_is_refused() {
     let service = Service::new().await;
     service.set_clock(week(40));
-    assert_eq!(service.refused(async |b, tx| b.upload(tx, Upload::by("ada"), &LINES).await).await, Refusal::WeekMissing);
+    assert_eq!(
+        service.refused(async |b, tx| b.upload(tx, Upload::by("ada"), &LINES).await).await,
+        Refusal::WeekMissing
+    );
 }

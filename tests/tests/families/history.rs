@@ -75,7 +75,8 @@ async fn working_on_a_page_of_a_large_new_batch_reads_only_that_page() {
     service
         .ok(async |b, tx| {
             let pending = b.pending(tx, batch, page).await?;
-            b.record(tx, batch, &pending.iter().map(|line| (line.line, answer(&line.body))).collect::<Vec<_>>()).await?;
+            b.record(tx, batch, &pending.iter().map(|line| (line.line, answer(&line.body))).collect::<Vec<_>>())
+                .await?;
             b.lines(tx, file.id, page).await?;
             b.results(tx, batch, page).await
         })

@@ -1,14 +1,19 @@
 //! The batch families on a real server.
 
 mod archive;
+mod archiving;
 mod bad_input;
 mod claims;
+mod counts;
+mod erasure;
 mod expiry;
 mod history;
 mod lifecycle;
 mod migration;
+mod objects;
 mod own_tables;
 mod retries;
 mod rival_writers;
 mod service;
+mod sweeping;
 mod templates;

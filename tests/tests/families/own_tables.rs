@@ -129,7 +129,9 @@ async fn a_computed_column_leaves_its_index_to_the_service_and_says_so() {
 #[tokio::test]
 async fn a_missing_view_or_column_is_named_before_anything_is_installed() {
     let short = BATCHES.replace(", purged AS retention_expired_at", "");
-    for (views, cause) in [([FILES, ""], "batch.batches does not exist"), ([FILES, &short], "lacks retention_expired_at")] {
+    for (views, cause) in
+        [([FILES, ""], "batch.batches does not exist"), ([FILES, &short], "lacks retention_expired_at")]
+    {
         let db = database(&views).await;
         let error = Batches::new(own_config()).unwrap().migrate(&db.pool()).await.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");

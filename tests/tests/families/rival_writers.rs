@@ -112,7 +112,8 @@ async fn no_answer_is_recorded_behind_frozen_counts() {
     for level in LEVELS {
         let batch = service.running().await;
         let finish = async |b: &Batches, tx: &Transaction<'_>| b.finish(tx, batch).await;
-        let outcome = race(&service, level, finish, async |b, tx| b.record(tx, batch, &[(1, answer("one"))]).await).await;
+        let outcome =
+            race(&service, level, finish, async |b, tx| b.record(tx, batch, &[(1, answer("one"))]).await).await;
         assert_lost(outcome, level, Refusal::BatchFinished);
     }
 }
@@ -122,7 +123,9 @@ async fn two_appends_take_turns_and_number_their_lines_in_order() {
     let service = Service::new().await;
     let file = service.upload().await;
     let first = async |b: &Batches, tx: &Transaction<'_>| b.append(tx, file, &["four"]).await;
-    race(&service, IsolationLevel::ReadCommitted, first, async |b, tx| b.append(tx, file, &["five"]).await).await.unwrap();
+    race(&service, IsolationLevel::ReadCommitted, first, async |b, tx| b.append(tx, file, &["five"]).await)
+        .await
+        .unwrap();
     let lines = service.ok(async |b, tx| b.lines(tx, file, ALL).await).await;
     assert_eq!(lines.iter().map(|line| &line.body).collect::<Vec<_>>(), ["one", "two", "three", "four", "five"]);
 }

@@ -229,7 +229,8 @@ pub fn results_without(unanswered: &[i32]) -> Result<Vec<Request>, Refusal> {
 
 /// The words of the guard that holds week `n` of a family.
 pub fn guard_words(events: &[Event], family: &str, n: i64) -> String {
-    let of_week = |event: &&Event| event.family == family && event.bucket.as_ref().is_some_and(|b| b.bounds == bounds(n));
+    let of_week =
+        |event: &&Event| event.family == family && event.bucket.as_ref().is_some_and(|b| b.bounds == bounds(n));
     match events.iter().find(of_week).map(|event| &event.outcome) {
         Some(Outcome::Held(Held::Guard(words))) => words.clone(),
         _ => panic!("no guard holds week {n} of {family}: {events:?}"),

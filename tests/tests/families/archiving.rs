@@ -1,0 +1,84 @@
+//! The sweep that archives finished batches.
+
+use pgretire_families::Refusal;
+use time::Duration;
+
+use crate::service::*;
+use crate::sweeping::*;
+
+#[tokio::test]
+async fn a_batch_is_archived_some_time_after_it_finishes_and_no_other_is() {
+    let service = Service::new().await;
+    service.running().await;
+    service.delete_batch(service.finished().await).await;
+    let batch = service.finished().await;
+    service.set_clock(start() + Duration::minutes(59));
+    assert_eq!((service.backlog(ARCHIVING).await, service.sweep(ARCHIVING).await.done), ((0, 0), 0));
+
+    service.set_clock(start() + Duration::HOUR);
+    assert_eq!((service.backlog(ARCHIVING).await, service.sweep(ARCHIVING).await.done), ((1, 0), 1));
+    assert_eq!(service.batch(batch).await.archive_bucket, Some(week(0)));
+    assert_eq!(service.count("batch_requests_archive").await, 3);
+    assert_eq!(service.results(batch).await, results_without(&[]));
+}
+
+#[tokio::test]
+async fn batches_that_finished_at_the_same_instant_are_all_met_across_pages() {
+    let service = Service::new().await;
+    let file = service.upload_lines(1).await;
+    for _ in 0..25 {
+        service.finish(service.create(file).await).await;
+    }
+    service.set_clock(start() + Duration::DAY);
+    assert_eq!((service.sweep(ARCHIVING).await.done, service.count("requests").await), (25, 0));
+}
+
+#[tokio::test]
+async fn a_large_batch_moves_in_chunks_and_can_be_read_and_retried_between_them() {
+    let service = Service::new().await;
+    let batch = service.finish(service.create(service.upload_lines(35).await).await).await;
+    let results = service.results(batch).await;
+    service.set_clock(start() + Duration::DAY);
+
+    assert_eq!((service.turn(ARCHIVING).await.rows, service.batch(batch).await.live_lines), (10, 25));
+    assert_eq!(service.results(batch).await, results);
+    assert_eq!(service.ok(async |b, tx| b.retry_requests(tx, batch, &[1, 35]).await).await.live_lines, 26);
+    assert_eq!(service.sweep(ARCHIVING).await.rows, 0);
+
+    service.finish(batch).await;
+    service.set_clock(start() + Duration::days(2));
+    assert_eq!((service.sweep(ARCHIVING).await.rows, service.count("requests").await), (26, 0));
+    assert_eq!(service.results(batch).await, results);
+}
+
+#[tokio::test]
+async fn a_batch_that_is_being_retried_is_left_alone() {
+    let service = Service::new().await;
+    let batch = service.finished().await;
+    service.set_clock(start() + Duration::DAY);
+    let mut client = service.db.connect().await;
+    let writer = client.transaction().await.unwrap();
+    service.batches.retry(&writer, batch).await.unwrap();
+    assert_eq!(service.sweep(ARCHIVING).await.waiting, 1);
+    writer.commit().await.unwrap();
+    assert_eq!((service.sweep(ARCHIVING).await.rows, service.count("requests").await), (0, 3));
+}
+
+#[tokio::test]
+async fn what_a_retry_left_live_is_discarded_once_the_week_has_gone_and_no_hold_keeps_it() {
+    let service = Service::new().await;
+    let batch = service.archived().await;
+    service.ok(async |b, tx| b.retry_requests(tx, batch, &[2]).await).await;
+    service.finish(batch).await;
+
+    service.detach_first_week(ARCHIVE).await;
+    assert_eq!((service.sweep(ARCHIVING).await.waiting, service.count("requests").await), (1, 1));
+    service.retire(&[ARCHIVE]).await;
+    for family in [Some(ARCHIVE), None] {
+        let hold = service.hold(family, bounds(0)).await;
+        assert_eq!((service.sweep(ARCHIVING).await.waiting, service.count("requests").await), (1, 1));
+        service.release(hold).await;
+    }
+    assert_eq!((service.sweep(ARCHIVING).await.done, service.request_rows().await), (1, 0));
+    assert_eq!(service.results(batch).await, Err(Refusal::ResultsExpired));
+}
