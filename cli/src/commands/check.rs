@@ -1,0 +1,27 @@
+//! `check`.
+
+use anyhow::Result;
+use pgretire::Tolerance;
+use serde_json::json;
+
+use crate::args::{Check, Global};
+use crate::exit::Exit;
+use crate::output::{self, Progress};
+use crate::service::Service;
+
+pub async fn run(global: &Global, args: &Check) -> Result<Exit> {
+    let default = Tolerance::default();
+    let tolerance = Tolerance {
+        overdue: args.overdue.unwrap_or(default.overdue),
+        silence: args.silence.unwrap_or(default.silence),
+    };
+    let service = Service::validated(global).await?;
+    let checks = async { tokio::try_join!(service.engine.check(tolerance), service.sweeper.check(tolerance)) };
+    let (families, sweeps) = Progress::during("checking", checks).await?;
+    let findings = [families, sweeps].concat();
+    output::show(global, &json!({ "ok": findings.is_empty(), "findings": findings }), || match findings.len() {
+        0 => "All is well.\n".to_owned(),
+        _ => findings.iter().map(|finding| format!("{finding}\n")).collect(),
+    })?;
+    Ok(if findings.is_empty() { Exit::Done } else { Exit::Attention })
+}

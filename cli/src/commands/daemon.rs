@@ -1,0 +1,80 @@
+//! `run`: the daemon.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{error, info, warn};
+
+use crate::args::{Global, LogLevel, Run};
+use crate::exit::Exit;
+use crate::service::Service;
+use crate::{logs, monitoring};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
+    let _logs = logs::start(args.log_level.unwrap_or(LogLevel::Info), global.json)?;
+    // Errors are logged too, so that a stream of JSON stays one to its end.
+    Ok(serve(global, args).await.map_or_else(
+        |failure| {
+            format!("{failure:#}").lines().for_each(|line| error!("{line}"));
+            Exit::of(&failure)
+        },
+        |()| {
+            info!("stopped");
+            Exit::Done
+        },
+    ))
+}
+
+async fn serve(global: &Global, args: &Run) -> Result<()> {
+    let shutdown = shutdown()?.shared();
+    let service = Arc::new(Service::load(global)?);
+    service.require_folder()?;
+    if let Some(address) = args.listen {
+        let service = service.clone();
+        let address = monitoring::serve(address, move || service.engine.is_healthy()).await?;
+        info!(%address, "serving /metrics and /health");
+    }
+    info!(version = env!("CARGO_PKG_VERSION"), "started");
+    service.warnings().iter().for_each(|warning| warn!("{warning}"));
+    tokio::select! {
+        validated = validate_once_reachable(&service) => validated?,
+        () = shutdown.clone() => return Ok(()),
+    }
+    let sweeping = async { if service.has_sweeps { service.sweeper.run(shutdown.clone()).await } else { Ok(()) } };
+    tokio::try_join!(service.engine.run(shutdown.clone()), sweeping)?;
+    Ok(())
+}
+
+/// The daemon may well start before its database does.
+async fn validate_once_reachable(service: &Service) -> Result<()> {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        match service.validate().await {
+            Err(error) if may_pass(&error) => warn!(%error, retry_in = ?pause, "waiting for the database"),
+            settled => return settled,
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+fn may_pass(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(pgretire::Error::Database(_) | pgretire::Error::Failed(_)))
+}
+
+/// Takes over SIGTERM and SIGINT at once, and completes on the first of them.
+fn shutdown() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => info!("stopping on SIGTERM"),
+            _ = interrupt.recv() => info!("stopping on SIGINT"),
+        }
+    })
+}

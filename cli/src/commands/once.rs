@@ -1,0 +1,124 @@
+//! `run --once`.
+
+use std::sync::mpsc;
+use std::thread;
+
+use anyhow::Result;
+use pgretire::{Event, Outcome, Summary, SweepTally};
+use serde_json::json;
+
+use crate::args::{Global, Run};
+use crate::exit::Exit;
+use crate::logs;
+use crate::output::words::count;
+use crate::output::{self, Progress, events};
+use crate::service::Service;
+
+enum News {
+    Family(Event),
+    Sweep(SweepTally),
+}
+
+pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
+    let _logs = args.log_level.map(|level| logs::start(level, global.json)).transpose()?;
+    let service = Service::load(global)?;
+    service.require_folder()?;
+    service.warnings().iter().for_each(|warning| output::warn(&format!("warning: {warning}\n")));
+
+    // Printing has its own thread: a full pipe must not freeze the engine while it holds locks.
+    let (news, quiet) = (mpsc::channel(), global.json);
+    let printer = thread::spawn(move || follow(news.1, quiet));
+    let worked = work(&service, args, news.0).await;
+    let changes = printer.join().expect("printing does not panic");
+    let ((summary, sweeps), changes) = (worked?, changes?);
+
+    let exits = summary.remaining.iter().map(exit_for_event).chain(sweeps.iter().map(exit_for_sweep));
+    let exit = exits.max_by_key(|&exit| (exit == Exit::Failed, exit != Exit::Done)).unwrap_or(Exit::Done);
+    if !global.json {
+        print_what_remains(&summary, &sweeps)?;
+    }
+    let Summary { created, retired, remaining, standby, .. } = &summary;
+    let report = json!({
+        "complete": exit == Exit::Done, "standby": standby, "created": created, "retired": retired,
+        "changes": changes, "remaining": remaining, "sweeps": sweeps,
+    });
+    output::show(global, &report, || totals(&summary))?;
+    Ok(exit)
+}
+
+/// The sweeps come second: archiving needs its partitions, and a dropped week leaves work for them.
+async fn work(service: &Service, args: &Run, news: mpsc::Sender<News>) -> Result<(Summary, Vec<SweepTally>)> {
+    service.validate().await?;
+    let summary = service.engine.run_once(args.timeout, |event| drop(news.send(News::Family(event.clone())))).await?;
+    let pass = service.sweeper.run_once(args.timeout, |tally| drop(news.send(News::Sweep(tally.clone())))).await?;
+    Ok((summary, pass.sweeps))
+}
+
+/// Shows progress and prints each lasting change as it happens; returns them all.
+fn follow(news: mpsc::Receiver<News>, quiet: bool) -> Result<Vec<Event>> {
+    let progress = Progress::start("looking for work");
+    let (mut changes, mut dropped) = (Vec::new(), 0);
+    for item in news {
+        match item {
+            News::Sweep(tally) => progress.say(tally.to_string()),
+            News::Family(event) => {
+                dropped += usize::from(event.outcome == Outcome::Retired);
+                progress.say(format!("{dropped} dropped; {}", events::line(&event)));
+                if matches!(event.outcome, Outcome::Created | Outcome::Retired | Outcome::Restored) {
+                    if !quiet {
+                        progress.above(|| output::print(&format!("{event}\n")))?;
+                    }
+                    changes.push(event);
+                }
+            }
+        }
+    }
+    Ok(changes)
+}
+
+fn exit_for_event(event: &Event) -> Exit {
+    match event.outcome {
+        Outcome::Held(_) | Outcome::Notice(_) => Exit::Done,
+        Outcome::Failed(_) => Exit::Failed,
+        _ => Exit::Attention,
+    }
+}
+
+fn exit_for_sweep(tally: &SweepTally) -> Exit {
+    match tally {
+        SweepTally { cause: Some(_), .. } | SweepTally { failed: 1.., .. } => Exit::Failed,
+        SweepTally { unfinished: true, .. } => Exit::Attention,
+        _ => Exit::Done,
+    }
+}
+
+/// Faults go to standard error, which is what cron mails when the rest is discarded.
+fn print_what_remains(summary: &Summary, sweeps: &[SweepTally]) -> Result<()> {
+    let (kept, faults): (Vec<_>, Vec<_>) =
+        summary.remaining.iter().partition(|event| exit_for_event(event) == Exit::Done);
+    output::print(&events::lines(&kept))?;
+    output::warn(&events::lines(&faults));
+    for tally in sweeps {
+        if exit_for_sweep(tally) != Exit::Done {
+            output::warn(&format!("sweep {tally}\n"));
+        } else if tally.done + tally.rows + tally.waiting > 0 || tally.held.is_some() {
+            output::print(&format!("sweep {tally}\n"))?;
+        }
+    }
+    Ok(())
+}
+
+fn totals(summary: &Summary) -> String {
+    if summary.standby {
+        return "The server is a standby, so nothing was done.\n".to_owned();
+    }
+    let remaining = summary.remaining.iter().filter(|event| !matches!(event.outcome, Outcome::Notice(_)));
+    let mut line = format!("Created {} and dropped {}", count(summary.created, "partition"), summary.retired);
+    for (exit, word) in [(Exit::Done, "held"), (Exit::Attention, "still waiting"), (Exit::Failed, "failed")] {
+        match remaining.clone().filter(|event| exit_for_event(event) == exit).count() {
+            0 => {}
+            number => line += &format!("; {number} {word}"),
+        }
+    }
+    line + ".\n"
+}

@@ -1,0 +1,38 @@
+//! `shorten`.
+
+use anyhow::Result;
+use pgretire::Shortened;
+use serde_json::json;
+
+use crate::args::{Global, Shorten};
+use crate::exit::Exit;
+use crate::output::words::{count, instant};
+use crate::output::{self, table};
+use crate::service::Service;
+
+pub async fn run(global: &Global, args: &Shorten) -> Result<Exit> {
+    let service = Service::validated(global).await?;
+    service.require_family(&args.family)?;
+    let buckets = service.engine.shorten(&args.family, args.yes).await?;
+    output::show(global, &json!({ "applied": args.yes, "buckets": buckets }), || describe(&buckets, args.yes))?;
+    Ok(if args.yes || buckets.is_empty() { Exit::Done } else { Exit::Attention })
+}
+
+/// Every bucket is listed, however many: this is what the operator agrees to lose.
+fn describe(buckets: &[Shortened], applied: bool) -> String {
+    if buckets.is_empty() {
+        return "No bucket is promised for longer than the config file says.\n".to_owned();
+    }
+    let rows = buckets.iter().map(|Shortened { bucket, was, becomes, due_now, .. }| {
+        let note = if *due_now { "due now" } else { "" };
+        [bucket.table.label(), instant(*was), instant(*becomes), note.to_owned()]
+    });
+    let (all, due) = (count(buckets.len(), "bucket"), buckets.iter().filter(|bucket| bucket.due_now).count());
+    let verdict = match applied {
+        true => format!("Shortened {all}, {due} of them now due."),
+        false => {
+            format!("This would shorten {all} and make {due} due now. Nothing was changed: add --yes to apply it.")
+        }
+    };
+    format!("{}{verdict}\n", table::render(["partition", "promised until (UTC)", "becomes", ""], rows))
+}

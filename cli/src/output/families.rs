@@ -1,0 +1,130 @@
+//! The families and their buckets, as `plan` and `status` show them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use pgretire::{BucketStatus, FamilyStatus, Held, Moment, Prospect, Status, printable};
+
+use super::fold::{Folded, fold, same_reason};
+use super::words::{count, instant, size, span};
+use super::{holds, table, timeline};
+
+const HEADER: [&str; 7] = ["partition", "from (UTC)", "before", "state", "size", "due", ""];
+
+/// A paragraph for each family, the legend and the holds. `all` lists each bucket, without folding.
+pub fn describe(status: &Status, all: bool) -> Vec<String> {
+    let mut marks = BTreeSet::new();
+    let mut paragraphs = Vec::new();
+    if status.standby {
+        paragraphs.push("The server is a standby: a run does nothing here.\n".to_owned());
+    }
+    for family in &status.families {
+        let timeline = timeline::draw(family, status.now, &mut marks).unwrap_or_default();
+        paragraphs.push([heading(family, status.now), timeline, buckets(family, all), warnings(family)].concat());
+    }
+    if !marks.is_empty() {
+        paragraphs.push(format!("Timeline: {}\n", timeline::legend(&marks)));
+    }
+    if !status.holds.is_empty() {
+        let each = status.holds.iter().map(|hold| {
+            let (by, at) = (printable(&hold.placed_by), instant(hold.placed_at));
+            format!("  {} (placed by {by}, {at} UTC)\n", holds::line(hold))
+        });
+        paragraphs.push(format!("Legal holds\n{}", each.collect::<String>()));
+    }
+    paragraphs
+}
+
+/// What a run would do, in a sentence or three.
+pub fn forecast(plan: &Status) -> String {
+    let having = |wanted: fn(&Prospect) -> bool| -> Vec<&BucketStatus> {
+        plan.families.iter().flat_map(|family| &family.buckets).filter(|bucket| wanted(&bucket.prospect)).collect()
+    };
+    let going = having(|prospect| matches!(prospect, Prospect::Goes | Prospect::Delayed { .. }));
+    let created = count(plan.families.iter().map(|family| family.to_create.len()).sum(), "partition");
+    let mut text = format!("A run would create {created} and retire {}", going.len());
+    if !going.is_empty() {
+        text += &format!(" ({})", size(going.iter().filter_map(|bucket| bucket.bytes).sum()));
+    }
+    text += &match having(|prospect| matches!(prospect, Prospect::Held(_))).len() {
+        0 => ".\n".to_owned(),
+        held => format!("; {held} held.\n"),
+    };
+    if !having(|prospect| *prospect == Prospect::Held(Held::Flag)).is_empty() {
+        text += "Where retiring is switched off, `retire = true` in the config file switches it on.\n";
+    }
+    if !plan.migrated {
+        text += "Run `pgretire migrate` first.\n";
+    }
+    text
+}
+
+fn heading(family: &FamilyStatus, now: Moment) -> String {
+    let (name, table) = (printable(&family.name), printable(&family.table));
+    let flag = if family.retire { "" } else { ", retiring off" };
+    let rules = format!("{name}: {table} by {}, kept {}{flag}\n", family.interval.as_str(), family.retention);
+    if let Some(cause) = &family.refused {
+        return format!("{rules}  refused: {}\n", printable(cause));
+    }
+    let coverage = match family.covered_until {
+        Moment::Never => "covered for all time".to_owned(),
+        until if until <= now => "no partition covers the present".to_owned(),
+        until => format!("covered for {} more", span(until.since(now))),
+    };
+    let ticked = family.ticked_at.map_or("never run".to_owned(), |at| format!("last run {} ago", span(now.since(at))));
+    format!("{rules}  {coverage}; {ticked}\n")
+}
+
+fn buckets(family: &FamilyStatus, all: bool) -> String {
+    let existing = fold(&family.buckets, |a, b| !all && alike(a, b)).into_iter().map(|folded| match folded {
+        Folded::One(bucket) => (bucket.bounds, row(bucket)),
+        Folded::More(run) => (run[0].bounds, folded_row(run)),
+    });
+    let missing = family.to_create.chunk_by(|a, b| !all && a.upper == b.lower).map(|run| {
+        let (from, before) = (instant(run[0].lower), instant(run[run.len() - 1].upper));
+        let [state, size, due] = ["missing", "", ""].map(str::to_owned);
+        (run[0], [format!("({} new)", run.len()), from, before, state, size, due, "to be created".to_owned()])
+    });
+    let mut rows: Vec<_> = existing.chain(missing).collect();
+    rows.sort_by_key(|&(bounds, _)| bounds);
+    if rows.is_empty() { String::new() } else { table::render(HEADER, rows.into_iter().map(|(_, row)| row)) }
+}
+
+/// A gap ends a run, so that a folded range is covered throughout.
+fn alike(a: &BucketStatus, b: &BucketStatus) -> bool {
+    let same_prospect = match (&a.prospect, &b.prospect) {
+        (Prospect::Held(first), Prospect::Held(second)) => same_reason(first, second),
+        (Prospect::Gone(_), Prospect::Gone(_)) => true,
+        (first, second) => first == second,
+    };
+    same_prospect && a.state == b.state && a.bounds.upper == b.bounds.lower
+}
+
+fn row(bucket: &BucketStatus) -> [String; 7] {
+    let reason = match &bucket.prospect {
+        Prospect::Young => String::new(),
+        Prospect::Goes => "goes at the next run".to_owned(),
+        Prospect::Held(held) => format!("held: {held}"),
+        Prospect::Delayed { cause, seconds, .. } => {
+            format!("{}, for {}", printable(cause), span(Duration::from_secs(*seconds)))
+        }
+        Prospect::Gone(at) => format!("dropped {}", instant(*at)),
+    };
+    let due = if matches!(bucket.prospect, Prospect::Gone(_)) { String::new() } else { instant(bucket.due_at) };
+    let (from, before) = (instant(bucket.bounds.lower), instant(bucket.bounds.upper));
+    let size = bucket.bytes.map(size).unwrap_or_default();
+    [bucket.table.label(), from, before, bucket.state.as_str().to_owned(), size, due, reason]
+}
+
+fn folded_row(run: &[BucketStatus]) -> [String; 7] {
+    let [_, from, _, state, _, _, reason] = row(&run[0]);
+    let before = instant(run[run.len() - 1].bounds.upper);
+    let size = run.iter().filter_map(|bucket| bucket.bytes).reduce(|a, b| a + b).map(size).unwrap_or_default();
+    let reason = if reason.is_empty() { reason } else { "likewise".to_owned() };
+    [format!("... {} more", run.len()), from, before, state, size, String::new(), reason]
+}
+
+fn warnings(family: &FamilyStatus) -> String {
+    let disagreements = family.disagreements.iter().map(|problem| format!("  fault: {problem}\n"));
+    disagreements.chain(family.notices.iter().map(|problem| format!("  warning: {problem}\n"))).collect()
+}
