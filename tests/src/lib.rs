@@ -5,6 +5,7 @@
 
 mod binary;
 mod database;
+mod deployment;
 mod pgbouncer;
 mod servers;
 mod sql;
@@ -13,6 +14,7 @@ mod wait;
 
 pub use binary::{binary, pgretire, without_pg_environment};
 pub use database::TestDb;
+pub use deployment::{DAILY, Deployment, Ran};
 pub use pgbouncer::PgBouncer;
 pub use pgretire_cli::server::{Binaries, Options, SUPERUSER, Server};
 pub use servers::{binaries, binaries_with_extension, blocking, start_server};
