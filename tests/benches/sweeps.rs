@@ -59,6 +59,7 @@ async fn main() {
         ("declared sweep, composite key", Work::Rows("tenant, id"), "0.5"),
         ("outbox, 1 key", Work::Items(1), "2"),
         ("outbox, 100 keys", Work::Items(100), "2"),
+        ("outbox, 100 items a key", Work::Items(rows / 100), "2"),
         ("outbox, a key for each item", Work::Items(rows), "-"),
     ] {
         let (by_hand, ours) = compare(&db, work, rows).await;

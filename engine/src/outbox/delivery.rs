@@ -90,7 +90,9 @@ pub(super) async fn deliver(queue: &Queue, db: &ClientWrapper, walk: &Walk, keys
     let batch_size = i64::from(queue.batch_size);
     let in_all = walk.chunk.max(batch_size * i64::from(queue.concurrency));
     let each = batch_size * (in_all / batch_size / keys.len() as i64).max(1);
-    let read: [&(dyn ToSql + Sync); 6] = [&queue.queue(), &keys, &walk.now, &each, &in_all, &queue.rules.destroys];
+    let bookmarks = queue.bookmarks.find(keys);
+    let read: [&(dyn ToSql + Sync); 7] =
+        [&queue.queue(), &keys, &walk.now, &each, &in_all, &queue.rules.destroys, &bookmarks];
     let mut shares: Vec<_> = query(db, sql!("outbox/items_read"), &read).await?.iter().map(Share::from_row).collect();
 
     let began = Instant::now();
@@ -106,11 +108,16 @@ pub(super) async fn deliver(queue: &Queue, db: &ClientWrapper, walk: &Walk, keys
     let full = shares.iter().map(|share| share.items.len() as i64).sum::<i64>() == in_all;
     let cut_short = full || shares.iter().any(|share| share.offered == 0);
     let started = shares.iter().filter(|share| share.offered > 0);
-    Ok(Swept {
-        more: full || started.clone().any(|share| share.offered < share.items.len() || share.offered as i64 == each),
-        reached: started.map(|share| share.position).max().filter(|_| cut_short),
-        ..record(queue, db, walk, &shares).await?
-    })
+    let reached = started.clone().map(|share| share.position).max().filter(|_| cut_short);
+    let unfinished: Vec<_> = started
+        .filter(|share| {
+            full && reached == Some(share.position) || share.offered < share.items.len() || share.offered as i64 == each
+        })
+        .map(|share| (keys[share.position - 1].clone(), share.items[share.offered - 1].id))
+        .collect();
+    let more = !unfinished.is_empty() || bookmarks.iter().any(|&id| id > 0);
+    queue.bookmarks.replace(&keys[..reached.unwrap_or(keys.len())], unfinished);
+    Ok(Swept { more, reached, ..record(queue, db, walk, &shares).await? })
 }
 
 async fn record(queue: &Queue, db: &ClientWrapper, walk: &Walk, shares: &[Share]) -> Result<Swept> {

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use deadpool_postgres::ClientWrapper;
 use time::OffsetDateTime;
 
+use super::bookmarks::Bookmarks;
 use super::{Handler, Item, delivery};
 use crate::spec::within;
 use crate::sweep::{count, query};
@@ -25,6 +26,7 @@ pub struct Queue {
     pub(super) concurrency: u32,
     pub(super) max_attempts: u32,
     pub(super) timeout: Duration,
+    pub(super) bookmarks: Arc<Bookmarks>,
 }
 
 impl Queue {
@@ -38,6 +40,7 @@ impl Queue {
             concurrency: 8,
             max_attempts: 20,
             timeout: Duration::from_secs(30),
+            bookmarks: Arc::new(Bookmarks::new()),
         }
     }
 
@@ -89,10 +92,12 @@ impl Sweep for Queue {
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
+        db.batch_execute(sql!("outbox/plans_pin")).await?;
         Ok(query(db, sql!("outbox/keys_list"), &[&self.queue(), &walk.after, &walk.limit]).await?[0].get(0))
     }
 
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
+        db.batch_execute(sql!("outbox/plans_pin")).await?;
         Ok(delivery::deliver(self, db, walk, keys).await?)
     }
 

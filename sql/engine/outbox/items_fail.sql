@@ -2,8 +2,8 @@
 -- until then they pause for at most $5 seconds. $6 overrides the clock.
 WITH failed AS (
     DELETE FROM pgretire.outbox o
-    USING unnest($2::bigint[], $3::text[]) AS f (id, cause)
-    WHERE o.ctid = ANY ($1) AND o.id = f.id
+    USING unnest($1::tid[], $2::bigint[], $3::text[]) AS f (address, id, cause)
+    WHERE o.ctid = f.address AND (o.id = f.id) IS TRUE
     RETURNING o.id, o.attempts + 1 AS attempts, o.queue, o.key, o.item, o.family, o.instant, f.cause,
               coalesce($6, clock_timestamp()) AS now
 ), parked AS (

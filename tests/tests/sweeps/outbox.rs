@@ -53,11 +53,28 @@ async fn every_item_arrives_once_in_a_batch_of_its_own_key_from_rival_replicas()
 
 #[tokio::test]
 async fn a_key_with_very_many_items_starves_none() {
-    let db = database(&(enqueue_many("'a'", 50_000) + &enqueue("b", &["small"]))).await;
+    let db = database(&(enqueue_many("'m'", 50_000) + &enqueue("a", &["small"]) + &enqueue("z", &["small"]))).await;
     let recorder = Recorder::default();
     run_once(&sweeper(&db, [recorder.queue().concurrency(1)], &settings(1_000))).await;
-    assert_eq!(recorder.batches()[1], ("b".to_owned(), vec!["small".to_owned()]));
-    assert_eq!(recorder.seen().len(), 50_001);
+    assert_eq!(recorder.batches()[..3].iter().filter(|(_, items)| items == &["small"]).count(), 2);
+    assert_eq!(recorder.seen().len(), 50_002);
+}
+
+#[tokio::test]
+async fn an_item_that_commits_behind_a_busy_key_is_delivered_in_the_same_run() {
+    let db = database("").await;
+    let late = db.begin(&enqueue("k", &["late"])).await;
+    db.run(&enqueue("k", &["wait", "b", "c"])).await;
+    let recorder = Recorder::default();
+    let sweeper = sweeper(&db, [recorder.queue().batch_size(1).concurrency(1)], &settings(2));
+    tokio::join!(pass(&sweeper), async {
+        recorder.has_seen(1).await;
+        late.run("COMMIT").await;
+        recorder.mend();
+    });
+    let mut seen = recorder.seen();
+    seen.sort();
+    assert_eq!(seen, ["b", "c", "late", "wait"]);
 }
 
 #[tokio::test]
