@@ -1,5 +1,6 @@
 //! A worker connection and the connection that watches it.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use deadpool_postgres::{ClientWrapper, Pool};
@@ -16,6 +17,8 @@ pub(crate) struct Session {
     pub db: ClientWrapper,
     pub watcher: ClientWrapper,
     pub pid: i32,
+    /// The worker could not be interrupted, and may be in the middle of a transaction.
+    runaway: AtomicBool,
 }
 
 impl Session {
@@ -27,16 +30,17 @@ impl Session {
             // Only the role that logged in may cancel the worker.
             watcher.batch_execute("SET ROLE NONE"),
         )?;
-        Ok(Self { db, watcher, pid: pid.get(0) })
+        Ok(Self { db, watcher, pid: pid.get(0), runaway: AtomicBool::new(false) })
     }
 
     pub fn is_closed(&self) -> bool {
         self.db.is_closed() || self.watcher.is_closed()
     }
 
-    /// Tells a failed statement from a lost connection.
+    /// Tells a failed statement from a session that has to be closed.
     pub async fn is_alive(&self) -> bool {
-        tokio::try_join!(self.db.batch_execute(""), self.watcher.batch_execute("")).is_ok()
+        !self.runaway.load(Relaxed)
+            && tokio::try_join!(self.db.batch_execute(""), self.watcher.batch_execute("")).is_ok()
     }
 
     /// Runs a static statement, prepared once for each connection.
@@ -61,7 +65,7 @@ impl Session {
         let cancel = format!("SELECT pg_cancel_backend({})", self.pid);
         let mut idle = std::pin::pin!(self.db.batch_execute(""));
         loop {
-            self.watcher.batch_execute(&cancel).await?;
+            self.watcher.batch_execute(&cancel).await.inspect_err(|_| self.runaway.store(true, Relaxed))?;
             if tokio::time::timeout(Duration::from_millis(2), &mut idle).await.is_ok() {
                 return Ok(());
             }

@@ -1,10 +1,11 @@
--- The buckets of the family $1 that are not retired, and the $2 newest that are.
+-- The buckets of the family $1 that are not retired, and the $2 newest that were retired after their end.
 SELECT b.*, b.relation::oid AS oid,
        EXISTS (SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
                WHERE c.oid = b.relation AND c.relname = b.table_name AND n.nspname = b.table_schema) AS stands
 FROM (
     (SELECT * FROM pgretire.buckets WHERE family = $1 AND state <> 'retired')
     UNION ALL
-    (SELECT * FROM pgretire.buckets WHERE family = $1 AND state = 'retired' ORDER BY upper_bound DESC LIMIT $2)
+    (SELECT * FROM pgretire.buckets WHERE family = $1 AND state = 'retired' AND upper_bound <= retired_at
+     ORDER BY upper_bound DESC LIMIT $2)
 ) b
 ORDER BY lower_bound, id

@@ -2,7 +2,7 @@
 WITH moved AS (
     UPDATE pgretire.families f SET parent = $2::oid
     WHERE name = $1 AND parent <> $2::oid
-      AND NOT EXISTS (SELECT 1 FROM pg_class WHERE oid = f.parent AND relkind = 'p' AND NOT relispartition)
+      AND NOT EXISTS (SELECT 1 FROM pg_class WHERE oid = f.parent AND relkind = 'p')
       AND NOT EXISTS (SELECT 1 FROM pgretire.families WHERE parent = $2::oid)
 )
 INSERT INTO pgretire.families (name, parent, ticked_at)

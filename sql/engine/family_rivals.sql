@@ -2,4 +2,4 @@
 SELECT name, parent::text FROM pgretire.families f
 WHERE (name <> $1 AND parent = $2::oid)
    OR (name = $1 AND parent <> $2::oid
-       AND EXISTS (SELECT 1 FROM pg_class WHERE oid = f.parent AND relkind = 'p' AND NOT relispartition))
+       AND EXISTS (SELECT 1 FROM pg_class WHERE oid = f.parent AND relkind = 'p'))

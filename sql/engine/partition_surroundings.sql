@@ -26,6 +26,7 @@ SELECT
      LIMIT 1) AS dependent,
     (SELECT oid::regclass::text FROM pg_class WHERE oid IN ($1, $2) AND NOT pg_has_role(relowner, 'USAGE') LIMIT 1) AS unowned,
     EXISTS (SELECT 1 FROM members WHERE relkind = 'f') AS foreign,
+    ARRAY(SELECT oid FROM members WHERE relkind = 'p' AND to_regclass('pgretire.families') IS NOT NULL) AS partitioned,
     catch_all.oid AS default_partition, catch_all.relname::text AS name,
     (SELECT nspname::text FROM pg_namespace WHERE oid = catch_all.relnamespace) AS schema,
     (SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = $1 AND inhdetachpending AND inhrelid <> $2 LIMIT 1) AS other_pending,

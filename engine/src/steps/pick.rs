@@ -106,6 +106,15 @@ impl Steps<'_> {
         self.ask_guards(bucket).await
     }
 
+    /// That family's dates and holds would not be asked.
+    async fn family_among(&self, tables: Vec<u32>) -> Result<Option<String>> {
+        if tables.is_empty() {
+            return Ok(None);
+        }
+        let sql = "SELECT min(name) FROM pgretire.families WHERE parent::oid = ANY ($1)";
+        Ok(self.session.row(sql, &[&tables]).await?.get(0))
+    }
+
     pub async fn surroundings(&self, seen: &Observed) -> Result<Surroundings> {
         if !seen.placement.has_table() {
             return Ok(Surroundings::default());
@@ -122,6 +131,11 @@ impl Steps<'_> {
         } else if let Some(dependent) = text("dependent") {
             let dependent = dependent.trim_start_matches("rule _RETURN on ");
             Some(Problem::new(format!("{dependent} depends on it"), "drop that, or point it at the parent"))
+        } else if let Some(family) = self.family_among(row.get("partitioned")).await? {
+            Some(Problem::new(
+                format!("it contains the table of the family {family}"),
+                "manage those rows by one family only",
+            ))
         } else if row.get("foreign") {
             Some(Problem::new("it is or has a foreign table, whose data a drop would not delete", "remove it by hand"))
         } else {

@@ -15,7 +15,9 @@ impl Steps<'_> {
             if seen.placement == Placement::Detached {
                 self.session.run(&ddl::attach(&seen.bucket.parent, &seen.bucket.table, &seen.clause)).await?;
             }
-            if !self.observe(&[seen.id]).await?.iter().any(|fresh| fresh.placement == Placement::Attached) {
+            // The same bounds print differently if the family's time zone has changed since the fence.
+            let is_back = |fresh: &Observed| matches!(fresh.placement, Placement::Attached | Placement::Rebound);
+            if !self.observe(&[seen.id]).await?.iter().any(is_back) {
                 return Err(Stop::Changed);
             }
             self.session.rows(sql!("bucket_unfence"), &[&seen.id]).await?;

@@ -12,7 +12,7 @@ use crate::survey::{Signature, Survey};
 use crate::{Bucket, Event, Failure, Moment, Outcome, Result, Settings, Step, telemetry};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-/// Keeps a back-off of zero, or a race that is lost again and again, from becoming a busy loop.
+/// Keeps a back-off of zero from becoming a busy loop.
 const SHORTEST_REST: Duration = Duration::from_millis(25);
 /// Bounds how long a change that no signature shows can go unseen in a family with something held.
 const LONGEST_REST: Duration = Duration::from_secs(300);
@@ -108,9 +108,8 @@ impl<'a> Journal<'a> {
 
     /// Whether the work is backing off. If so, its last outcome is reported again.
     pub fn backs_off(&mut self, trial: &Trial, bucket: Option<&Bucket>) -> bool {
-        let Some((until, outcome)) = trial.backoff.as_ref().filter(|(until, _)| self.now < *until) else {
-            return false;
-        };
+        let lasts = |until: Moment| self.now < until || self.errand.deadline.is_some();
+        let Some((until, outcome)) = trial.backoff.as_ref().filter(|(until, _)| lasts(*until)) else { return false };
         self.wake_at(*until);
         self.repeat(bucket, outcome.clone());
         true
@@ -119,10 +118,7 @@ impl<'a> Journal<'a> {
     /// Reports a step that did not commit, and decides when it is tried again.
     pub async fn stopped(&mut self, trial: &mut Trial, step: Step, bucket: Option<&Bucket>, stop: Stop) -> Result<()> {
         let outcome = match stop {
-            Stop::Changed => {
-                self.pause(SHORTEST_REST);
-                return Ok(());
-            }
+            Stop::Changed => Outcome::Failed(Failure { step, cause: "someone else kept changing it".to_owned() }),
             Stop::Waiting(setback) => {
                 self.pause(setback.pause());
                 self.record(bucket, Outcome::Waiting(setback.wait()));
@@ -133,7 +129,7 @@ impl<'a> Journal<'a> {
             Stop::Held(held) => Outcome::Held(held),
         };
         let backoff = doubled(FIRST_BACKOFF, trial.strikes).min(self.settings.max_backoff);
-        let until = if self.errand.deadline.is_some() { Moment::Never } else { self.now + backoff };
+        let until = self.now + backoff;
         trial.strikes += 1;
         trial.backoff = Some((until, outcome.clone()));
         self.wake_at(until);

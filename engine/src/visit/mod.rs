@@ -42,7 +42,7 @@ pub(crate) enum Reach {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Errand {
     pub reach: Reach,
-    /// When the caller stops waiting. Such a caller does not wait for a back-off either.
+    /// When the caller stops waiting. Such a caller tries held and failed work only once.
     pub deadline: Option<Instant>,
 }
 
@@ -129,9 +129,11 @@ impl Family {
         match locked.map(|row| row.get("locked")) {
             Ok(_) if survey.standby => return Err(Error::Failed("the server has become a standby".to_owned())),
             Ok(true) => {
-                let worked = self.work(&mut memory, &mut journal, &survey).await;
-                // A lost connection may have taken with it commits that the memory counts on.
-                worked.inspect_err(|_| memory.synced = None)?;
+                if let Err(error) = self.work(&mut memory, &mut journal, &survey).await {
+                    // A crash may have undone commits that the memory counts on.
+                    memory.synced = None;
+                    journal.stopped(&mut memory.adoption, Step::Adopt, None, error.into()).await?;
+                }
                 session.rows("SELECT pg_advisory_unlock_all()", &[]).await?;
             }
             Ok(false) => {

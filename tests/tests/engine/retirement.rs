@@ -3,7 +3,7 @@
 use pgretire::{Error, Grace, Held, Outcome, SqlGuard, Step, Unfinished};
 use pgretire_tests::Sql;
 
-use crate::fixture::{Fixture, drain, guard_words, outcomes, retired, spec, week};
+use crate::fixture::{Fixture, bounds, drain, guard_words, outcomes, retired, spec, week};
 
 fn unfinished() -> Unfinished {
     Unfinished::new("state <> 'done'")
@@ -163,4 +163,72 @@ async fn a_renamed_family_cannot_shed_its_promises() {
     assert!(matches!(outcomes(&engine.tick().await.unwrap())[..], [Outcome::Failed(_)]));
     assert!(matches!(engine.hold(Some("other"), pgretire::Bounds::ALL, "audit").await, Err(Error::Config(_))));
     assert_eq!(f.visible().await.len(), 8);
+}
+
+#[tokio::test]
+async fn a_bucket_detached_under_one_time_zone_is_restored_under_another() {
+    let f = Fixture::new().await;
+    f.go_to(week(3));
+    drain(&f.engine(spec().grace(Grace::Forever))).await;
+    let engine = f.engine(spec().time_zone("Asia/Tokyo"));
+    engine.restore("events", bounds(0), "needed", std::time::Duration::from_secs(5)).await.unwrap();
+    assert_eq!(f.visible().await.len(), 8);
+}
+
+#[tokio::test]
+async fn an_engine_carries_on_after_another_ran_with_a_different_time_zone() {
+    let f = Fixture::new().await;
+    let engine = f.engine(spec().retire(true).guard(unfinished()));
+    f.db.run("UPDATE events SET state = 'running'").await;
+    f.go_to(week(3));
+    engine.tick().await.unwrap();
+    f.engine(spec().retire(false).time_zone("Asia/Tokyo")).tick().await.unwrap();
+    f.db.run("UPDATE events SET state = 'done'").await;
+    assert_eq!(drain(&engine).await, 1);
+}
+
+#[tokio::test]
+async fn a_bucket_that_contains_another_family_is_held() {
+    let f = Fixture::new().await;
+    f.db.run(
+        "CREATE TABLE old PARTITION OF events FOR VALUES FROM (MINVALUE) TO ('2026-01-01') PARTITION BY RANGE (at)",
+    )
+    .await;
+    let inner = pgretire::FamilySpec::new("old", "old", pgretire::Interval::Year, "10 years".parse().unwrap());
+    f.engine(inner).hold(Some("old"), pgretire::Bounds::ALL, "audit").await.unwrap();
+    let tick = f.engine(spec()).tick().await.unwrap();
+    assert!(
+        matches!(&outcomes(&tick)[..], [Outcome::Held(Held::Obstacle(problem))] if problem.found.contains("family old"))
+    );
+}
+
+#[tokio::test]
+async fn a_bucket_that_run_once_left_held_is_tried_again_by_later_ticks() {
+    let f = Fixture::new().await;
+    f.db.run("UPDATE events SET state = 'running'").await;
+    let engine = f.engine(spec().guard(unfinished()));
+    f.go_to(week(3));
+    assert_eq!(drain(&engine).await, 0);
+    f.db.run("UPDATE events SET state = 'done'").await;
+    assert_eq!(retired(&engine.tick().await.unwrap()), ["w0"]);
+}
+
+#[tokio::test]
+async fn an_engine_that_may_not_cancel_steps_aside_by_closing_its_connection() {
+    let f = Fixture::new().await;
+    f.db.superuser().await.run("REVOKE EXECUTE ON FUNCTION pg_cancel_backend FROM PUBLIC").await;
+    f.db.run("CREATE TABLE files (id int PRIMARY KEY); INSERT INTO files SELECT id FROM events").await;
+    f.db.run("ALTER TABLE events ADD FOREIGN KEY (id) REFERENCES files").await;
+    let engine = f.engine(spec());
+    f.go_to(week(3));
+    engine.step().await.unwrap();
+    engine.step().await.unwrap();
+    let reader = f.db.begin("SELECT FROM files").await;
+    let queue_behind = async {
+        f.db.wait_until_blocked_by(reader.pid().await).await;
+        f.db.run("SET lock_timeout = '30s'; SELECT FROM files").await;
+    };
+    let error = tokio::join!(engine.tick(), queue_behind).0.unwrap_err();
+    assert!(error.to_string().contains("pg_cancel_backend"), "{error}");
+    assert_eq!(f.state(0).await, "retiring");
 }
