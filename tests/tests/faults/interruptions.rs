@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
+use nix::sys::signal::Signal;
 use pgretire::Outcome;
 use pgretire_tests::{Options, Server, Sql, TestDb, blocking, start_server, within_deadline};
 use tokio_postgres::Client;
@@ -32,6 +33,7 @@ const DEFAULT: Act = Run("CREATE TABLE strays PARTITION OF events DEFAULT");
 const LATE_WORK: Act = Run("UPDATE week1 SET done = false");
 const READ_PARENT: Act = WaitBehind("LOCK ONLY events IN ACCESS SHARE MODE");
 const READ_WEEK: Act = WaitBehind("LOCK week1 IN ACCESS SHARE MODE");
+const READ_FILES: Act = WaitBehind("LOCK files IN ACCESS SHARE MODE");
 const WRITE_FILES: Act = WaitBehind("LOCK files IN ROW EXCLUSIVE MODE");
 const STOP_GUARD: Act = WaitBehind("LOCK jobs");
 
@@ -55,7 +57,7 @@ const POINTS: &[(&str, &[Act])] = &[
     ("the drop waits for the table", &[FENCE, DETACH, READ_WEEK]),
     ("the last guard waits", &[FENCE, DETACH, STOP_GUARD]),
     ("the completion waits", &[FENCE, DETACH, WaitBehind("LOCK completions")]),
-    ("DROP waits, after the completion", &[FENCE, DETACH, WaitBehind("LOCK files IN ACCESS SHARE MODE")]),
+    ("DROP waits, after the completion", &[FENCE, DETACH, READ_FILES]),
     ("after the drop", &[FENCE, DETACH, Step("Retired")]),
     ("with a DEFAULT partition: after the fence", &[DEFAULT, FENCE]),
     ("with a DEFAULT partition: the drop waits", &[DEFAULT, FENCE, READ_PARENT]),
@@ -78,6 +80,7 @@ enum Fault {
     CrashTheServer,
 }
 
+/// The test that a child process enters to become the victim.
 const SIGKILL_TEST: &str = "interruptions::another_engine_finishes_wherever_the_process_is_killed";
 
 #[tokio::test]
@@ -104,6 +107,24 @@ async fn another_engine_finishes_wherever_the_process_is_killed() {
 #[tokio::test]
 async fn another_engine_finishes_wherever_the_server_crashes() {
     at_every_point(Fault::CrashTheServer).await;
+}
+
+#[tokio::test]
+async fn the_server_frees_the_application_from_a_frozen_process_which_carries_on_when_thawed() {
+    let db = TestDb::new().await;
+    site::set_up(&db, 1).await;
+    let mut victim = Victim::in_process(&db, 0, SIGKILL_TEST);
+    let mut waiting = None;
+    for act in [FENCE, DETACH, READ_FILES] {
+        waiting = play(&db, &mut victim, act).await;
+    }
+    victim.signal(Signal::SIGSTOP);
+    within_deadline("the writer gets in", db.run("INSERT INTO files VALUES (1)")).await;
+    drop(waiting);
+    victim.signal(Signal::SIGCONT);
+    victim.answer().await;
+    settle(&site::engine(db.pool(), site::family())).await;
+    assert_retired(&db, [1]).await;
 }
 
 async fn at_every_point(fault: Fault) {

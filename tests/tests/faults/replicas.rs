@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use pgretire::Outcome;
-use pgretire_tests::{Options, TestDb, blocking, pool};
+use pgretire_tests::{Options, Sql, TestDb, blocking, pool};
 
 use crate::site::{self, assert_retired, settle};
 
@@ -47,4 +47,21 @@ async fn a_promoted_standby_finishes_a_retirement_from_any_step() {
         settle(&second).await;
         assert_retired(&standby, 1..=2).await;
     }
+}
+
+#[tokio::test]
+async fn a_running_engine_rides_out_a_crash_in_the_middle_of_a_retirement() {
+    let db = TestDb::dedicated(Options::default()).await;
+    site::set_up(&db, 3).await;
+    let engine = site::engine(db.pool(), site::family());
+    let blocker = db.begin("LOCK completions").await;
+    let pid = blocker.pid().await;
+    let crash_and_watch = async {
+        db.wait_until_blocked_by(pid).await;
+        let server = db.server().clone();
+        blocking(move || server.crash().and_then(|()| server.resume())).await;
+        db.wait_until("SELECT count(*) >= 3 FROM completions").await;
+    };
+    engine.run(crash_and_watch).await.unwrap();
+    assert_retired(&db, 1..=3).await;
 }

@@ -4,6 +4,8 @@ use std::env;
 use std::process::Stdio;
 
 use deadpool_postgres::Pool;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use pgretire_tests::{Sql, TestDb, eventually, pool};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, Lines, duplex};
 use tokio::process::{Child, Command};
@@ -36,7 +38,7 @@ impl Victim {
         Self::new(orders, answers, Body::Task(task))
     }
 
-    /// Runs the current test again in a child, which must begin with [`serve_if_child`].
+    /// Runs `test` in a child; it must begin with [`serve_if_child`].
     pub fn in_process(db: &TestDb, premake: u32, test: &str) -> Self {
         let mut child = Command::new(env::current_exe().unwrap())
             .args(["--exact", test, "--nocapture"])
@@ -62,6 +64,11 @@ impl Victim {
     /// The outcomes of the call, or its error, in `Debug` form.
     pub async fn answer(&mut self) -> String {
         self.answers.next_line().await.unwrap().expect("the victim is alive")
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let Body::Process(child) = &self.body else { panic!("only a process takes signals") };
+        kill(Pid::from_raw(child.id().unwrap().cast_signed()), signal).unwrap();
     }
 
     /// Drops the task's future, or sends the process SIGKILL.

@@ -2,11 +2,13 @@
 //!
 //! These tests look at who waits for which lock. How long the waits are is the benchmark's subject.
 
+mod slow_steps;
+
 use std::time::Duration;
 
 use pgretire::{Clock, Engine, Outcome, Schema, Settings, Tick};
 use pgretire_tests::traffic::{Blocker, DUE_ROWS, Load, Shape, due_partition, family};
-use pgretire_tests::{Options, TestDb, eventually, within_deadline};
+use pgretire_tests::{Options, Sql, TestDb, eventually, within_deadline};
 
 struct Scene {
     db: TestDb,
@@ -142,4 +144,24 @@ async fn a_slow_autovacuum_of_the_due_partition_gives_way() {
     scene.db.wait_until(&format!("SELECT EXISTS (SELECT FROM pg_locks WHERE {vacuuming})")).await;
     scene.finish(&scene.engine()).await;
     load.stop().await;
+}
+
+#[tokio::test]
+async fn somebody_elses_exclusive_lock_on_any_table_is_waited_for_by_name() {
+    for (shape, table) in [
+        (Shape::PlainRead, "events"),
+        (Shape::PlainRead, "{due}"),
+        (Shape::ReferencedRead, "files"),
+        (Shape::Referencing, "notes"),
+        (Shape::Default, "events"),
+        (Shape::Default, "events_default"),
+    ] {
+        println!("{shape:?}, with {table} locked");
+        let scene = Scene::new(TestDb::new().await, shape).await;
+        let migration = scene.db.begin(&format!("LOCK {}", table.replace("{due}", &scene.due))).await;
+        let (engine, pid) = (scene.engine(), migration.pid().await);
+        eventually("the engine names the blocker", async || only_waits_for(&checked_tick(&engine).await, pid)).await;
+        migration.run("COMMIT").await;
+        scene.finish(&engine).await;
+    }
 }
