@@ -25,8 +25,14 @@ bench:
 	PATH="$$PATH:$(CURDIR)/target/peers/bin" cargo bench --workspace
 
 lint:
-	@scripts/install shellcheck
+	@scripts/install shellcheck promtool
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* packaging/debian/*
+	PATH="$$PATH:target/tools/usr/bin" promtool test rules packaging/alerts.test.yml
+
+dist:
+	@scripts/install dpkg-dev
+	cargo build --release --locked --bin pgretire
+	scripts/make-deb "$${CARGO_TARGET_DIR:-target}/release/pgretire"
