@@ -5,6 +5,8 @@ mod archiving;
 mod bad_input;
 mod claims;
 mod counts;
+mod demo;
+mod documented;
 mod erasure;
 mod expiry;
 mod history;
