@@ -40,6 +40,10 @@ impl Batches {
     }
 }
 
+/// The page size of the kinds that lock counts. Each owner takes a subtransaction, and past 64 of them
+/// every other session's snapshots slow down.
+const OWNERS_PER_TURN: u32 = 50;
+
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 /// A kind's name, and the schema in which it works.

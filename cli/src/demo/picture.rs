@@ -9,7 +9,8 @@ const WIDTH: usize = 80;
 
 pub(super) fn heading() -> String {
     let numbers: String = (1..=WEEKS).map(|week| week.to_string()).collect();
-    let legend = "    # stored     H due, but held     . dropped\n\n";
+    let legend =
+        "Each row is a week later, and each mark is one partition:\n# stored     H due, but held     . dropped\n\n";
     [
         legend,
         &line("", "inputs", "results", ""),

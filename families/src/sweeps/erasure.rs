@@ -4,7 +4,7 @@ use deadpool_postgres::ClientWrapper;
 use pgretire::{BoxError, Counted, Sweep, SweepRules, Swept, Walk, async_trait};
 use time::OffsetDateTime;
 
-use super::{Kind, number};
+use super::{Kind, OWNERS_PER_TURN, number};
 
 /// The statements that erase one kind of object.
 pub(super) struct Statements {
@@ -40,7 +40,7 @@ impl Sweep for Erasure {
     }
 
     fn rules(&self) -> SweepRules {
-        SweepRules { enabled: true, page_size: Some(200), ..SweepRules::default() }
+        SweepRules { enabled: true, page_size: Some(OWNERS_PER_TURN), ..SweepRules::default() }
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {

@@ -6,14 +6,13 @@ use deadpool_postgres::ClientWrapper;
 use pgretire::{BoxError, Cadence, Counted, Sweep, SweepRules, Swept, Walk, async_trait};
 use time::OffsetDateTime;
 
-use super::{Kind, cursor, number, tails};
+use super::{Kind, OWNERS_PER_TURN, cursor, number, tails};
 
 /// An owner goes stale between walks, and so is recounted at most this fraction of an interval late.
 const WALKS_PER_INTERVAL: u32 = 24;
 
 fn rules(every: Duration) -> SweepRules {
-    // Each owner takes a subtransaction, and past 64 of them every other session's snapshots slow down.
-    SweepRules { enabled: true, cadence: Cadence::Every(every), page_size: Some(50), destroys: false }
+    SweepRules { enabled: true, cadence: Cadence::Every(every), page_size: Some(OWNERS_PER_TURN), destroys: false }
 }
 
 impl Kind {

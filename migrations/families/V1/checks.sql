@@ -95,7 +95,9 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM batch.refuse_batch(batch_id);
     END IF;
-    uploaded_at := batch.check_input(input.file_id);
+    IF input.file_id IS NOT NULL THEN
+        uploaded_at := batch.check_input(input.file_id);
+    END IF;
     -- Read under the lock: the batch may have been archived while we waited for it.
     locked := batch.check_batch(batch_id);
     IF locked.archive_bucket IS NOT NULL THEN

@@ -95,7 +95,9 @@ BEGIN
     )
     SELECT count(*) FILTER (WHERE succeeded) AS succeeded, count(*) FILTER (WHERE NOT succeeded) AS failed
     INTO answered FROM recorded;
-    IF answered.succeeded + answered.failed IS DISTINCT FROM cardinality(lines) THEN
+    IF answered.succeeded + answered.failed
+        IS DISTINCT FROM greatest(cardinality(lines), cardinality(successes), cardinality(results))
+    THEN
         PERFORM batch.refuse('request_not_pending');
     END IF;
     UPDATE batch.batches b SET succeeded = b.succeeded + answered.succeeded, failed = b.failed + answered.failed

@@ -1,6 +1,7 @@
 //! Wrong settings and wrong requests.
 
 use pgretire_families::{Answer, BatchConfig, BatchId, Batches, FileId, Page, Refusal, Upload};
+use pgretire_tests::Sql;
 
 use crate::service::*;
 
@@ -58,6 +59,8 @@ async fn one_wrong_line_refuses_the_whole_call() {
             Refusal::RequestNotPending
         );
     }
+    let uneven = format!("SELECT batch.record({}, '{{1}}', '{{t, t}}', '{{a, b}}')", running.0);
+    assert!(service.db.connect().await.error(&uneven).await.contains("request not pending"));
     for lines in [&[][..], &[1, 0], &[1, 4]] {
         let refusal = service.refused(async |b, tx| b.retry_requests(tx, archived, lines).await).await;
         assert_eq!(refusal, Refusal::UnknownRequest);

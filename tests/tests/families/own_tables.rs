@@ -87,6 +87,19 @@ async fn completion_stamps_the_services_own_table() {
 }
 
 #[tokio::test]
+async fn a_batch_with_no_file_can_be_retried_and_holds_no_week_of_templates() {
+    let service = own_service().await;
+    let check = format!("SELECT batch.check_retry({JOB}, {}, true, {})", 30 * DAY, literal(start()));
+    service
+        .db
+        .run(&format!(r#"UPDATE "App".jobs SET upload = NULL; {check}; UPDATE "App".jobs SET done = NULL"#))
+        .await;
+    service.go_to(due(0)).await;
+    service.retire(&[TEMPLATES]).await;
+    assert_eq!(service.state(TEMPLATES, 0).await, "retired");
+}
+
+#[tokio::test]
 async fn a_check_locks_the_row_behind_the_view() {
     let service = own_service().await;
     let _creator = service.db.begin(&format!("SELECT batch.check_input({FILE})")).await;
