@@ -121,7 +121,7 @@ pub(super) async fn deliver(queue: &Queue, db: &ClientWrapper, walk: &Walk, keys
 }
 
 async fn record(queue: &Queue, db: &ClientWrapper, walk: &Walk, shares: &[Share]) -> Result<Swept> {
-    let (mut addresses, mut ids) = (Vec::new(), Vec::new());
+    let (mut addresses, mut highest_id) = (Vec::new(), 0);
     let (mut failed_addresses, mut failed_ids, mut causes) = (Vec::new(), Vec::new(), Vec::new());
     for share in shares {
         for (item, address) in share.items[..share.offered].iter().zip(&share.addresses) {
@@ -131,12 +131,12 @@ async fn record(queue: &Queue, db: &ClientWrapper, walk: &Walk, shares: &[Share]
                 causes.push(cause);
             } else {
                 addresses.push(address);
-                ids.push(item.id);
+                highest_id = item.id.max(highest_id);
             }
         }
     }
-    if !ids.is_empty() {
-        query(db, sql!("outbox/items_delete"), &[&addresses, &ids]).await?;
+    if !addresses.is_empty() {
+        query(db, sql!("outbox/items_delete"), &[&addresses, &queue.queue(), &highest_id]).await?;
     }
     if !failed_ids.is_empty() {
         let (attempts, most) = (queue.max_attempts as i32, walk.settings.max_backoff.as_secs_f64());
@@ -144,7 +144,7 @@ async fn record(queue: &Queue, db: &ClientWrapper, walk: &Walk, shares: &[Share]
         query(db, sql!("outbox/items_fail"), &[&failed_addresses, &failed_ids, &causes, &attempts, &most, &now])
             .await?;
     }
-    let (done, failed) = (ids.len() as u64, failed_ids.len() as u64);
+    let (done, failed) = (addresses.len() as u64, failed_ids.len() as u64);
     Ok(Swept { done, rows: done, failed, cause: causes.pop().cloned(), ..Swept::default() })
 }
 

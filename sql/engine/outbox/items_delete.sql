@@ -1,3 +1,4 @@
--- The ids $2 guard against an address in $1 that was freed by hand and used again.
--- IS TRUE makes that test a hashed subplan.
-DELETE FROM pgretire.outbox WHERE ctid = ANY ($1) AND (id IN (SELECT unnest($2::bigint[]))) IS TRUE
+-- Deletes the items of queue $2 at addresses $1, whose highest id is $3. An address that was freed
+-- by hand meanwhile can only have gone to another queue or to a higher id, since requeueing waits
+-- for the turn. IS TRUE keeps the index out of it.
+DELETE FROM pgretire.outbox WHERE ctid = ANY ($1) AND (queue = $2 AND id <= $3) IS TRUE

@@ -165,6 +165,24 @@ async fn a_lost_connection_stops_the_handler_and_loses_no_item() {
 }
 
 #[tokio::test]
+async fn an_item_that_takes_the_place_of_one_removed_in_mid_delivery_is_not_lost() {
+    let db = database(&enqueue("k", &["wait"])).await;
+    let recorder = Recorder::default();
+    let sweeper = sweeper(&db, [recorder.queue()], &settings(10));
+    tokio::join!(pass(&sweeper), async {
+        recorder.has_seen(1).await;
+        for sql in
+            ["DELETE FROM pgretire.outbox", "VACUUM (INDEX_CLEANUP ON) pgretire.outbox", &enqueue("k", &["heir"])]
+        {
+            db.run(sql).await;
+        }
+        recorder.mend();
+    });
+    pass(&sweeper).await;
+    assert_eq!(recorder.seen(), ["wait", "heir"]);
+}
+
+#[tokio::test]
 async fn queues_that_are_off_or_have_no_handler_keep_their_items_in_sight() {
     let db = database(&(enqueue("k", &["a"]) + "SELECT pgretire.enqueue('misspelt', 'k', 'b')")).await;
     let sweeper = sweeper(&db, [Recorder::default().queue().enabled(false)], &settings(10));
