@@ -8,7 +8,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
 
@@ -17,14 +17,19 @@ const BUCKETS: &[f64] = &[0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Starts recording metrics and serving them in the background. Returns the address that was bound.
+/// Starts recording metrics. It comes before the engine is made, which describes them.
+pub fn record() -> Result<PrometheusHandle> {
+    Ok(PrometheusBuilder::new().set_buckets(BUCKETS)?.install_recorder()?)
+}
+
+/// Serves in the background, and returns the address that was bound.
 pub async fn serve(
     address: SocketAddr,
+    recorded: PrometheusHandle,
     healthy: impl Fn() -> bool + Clone + Send + Sync + 'static,
 ) -> Result<SocketAddr> {
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let bound = listener.local_addr()?;
-    let recorded = PrometheusBuilder::new().set_buckets(BUCKETS)?.install_recorder()?;
 
     // Without this, samples pile up for as long as nobody scrapes.
     let upkept = recorded.clone();

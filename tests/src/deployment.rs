@@ -156,9 +156,12 @@ impl Deref for Deployment {
 impl Ran {
     /// Runs any command to its end.
     pub async fn of(command: Command) -> Self {
-        let what = format!("{command:?}");
-        let mut command = tokio::process::Command::from(command);
-        let output = within_deadline(&what, command.kill_on_drop(true).output()).await.unwrap();
+        within_deadline(&format!("{command:?}"), Self::without_deadline(command)).await
+    }
+
+    /// The same, for work that may outlast the deadline on a loaded machine.
+    pub async fn without_deadline(command: Command) -> Self {
+        let output = tokio::process::Command::from(command).kill_on_drop(true).output().await.unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { code: output.status.code(), stdout, stderr }
     }

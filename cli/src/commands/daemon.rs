@@ -33,11 +33,12 @@ pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
 
 async fn serve(global: &Global, args: &Run) -> Result<()> {
     let shutdown = shutdown()?.shared();
+    let recorded = args.listen.map(|_| monitoring::record()).transpose()?;
     let service = Arc::new(Service::load(global)?);
     service.require_folder()?;
-    if let Some(address) = args.listen {
+    if let Some((address, recorded)) = args.listen.zip(recorded) {
         let service = service.clone();
-        let address = monitoring::serve(address, move || service.engine.is_healthy()).await?;
+        let address = monitoring::serve(address, recorded, move || service.engine.is_healthy()).await?;
         info!(%address, "serving /metrics and /health");
     }
     info!(version = env!("CARGO_PKG_VERSION"), "started");

@@ -9,7 +9,7 @@ use super::fold::{Folded, fold, same_reason};
 use super::words::{count, instant, size, span};
 use super::{holds, table, timeline};
 
-const HEADER: [&str; 7] = ["partition", "from (UTC)", "before", "state", "size", "due", ""];
+const HEADER: [&str; 7] = ["partition", "from (UTC)", "before", "state", "size", "due", "reason"];
 
 /// A paragraph for each family, the legend and the holds. `all` lists each bucket, without folding.
 pub fn describe(status: &Status, all: bool) -> Vec<String> {

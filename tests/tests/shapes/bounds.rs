@@ -2,7 +2,7 @@
 
 use pgretire_tests::{DAILY, Deployment};
 
-use crate::{AHEAD, and_ahead};
+use crate::{RECENT, and_recent};
 
 #[tokio::test]
 async fn a_partition_from_2020_to_tomorrow_stays_and_days_follow_it() {
@@ -36,7 +36,7 @@ async fn each_uneven_partition_expires_on_its_own_upper_bound() {
 async fn a_first_partition_from_minvalue_expires_like_any_other() {
     for start in ["MINVALUE", "'-infinity'"] {
         let site = Deployment::new().await;
-        site.daily_table("t", AHEAD).await;
+        site.daily_table("t", RECENT).await;
         site.run(&format!("CREATE TABLE first PARTITION OF t FOR VALUES FROM ({start}) TO (day(-20))")).await;
         site.maintain().await.exits(0);
         assert!(site.exists("first").await, "{start}");
@@ -86,7 +86,7 @@ async fn a_hole_among_the_days_ahead_is_filled_and_a_far_partition_does_not_move
     let site = Deployment::new().await;
     site.daily_table("t", [-1, 0, 3, 400]).await;
     site.maintain().await.exits(0);
-    assert_eq!(site.days("t").await, [and_ahead(&[-1]), vec![400]].concat());
+    assert_eq!(site.days("t").await, [and_recent(&[]), vec![400]].concat());
 }
 
 #[tokio::test]
@@ -94,6 +94,6 @@ async fn a_table_with_no_partition_gets_its_first() {
     let site = Deployment::new().await;
     site.daily_table("t", []).await;
     site.maintain().await.exits(0);
-    assert_eq!(site.days("t").await, AHEAD);
+    assert_eq!(site.days("t").await, [0, 1, 2, 3, 4]);
     site.assert_settled().await;
 }

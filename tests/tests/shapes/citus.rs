@@ -3,12 +3,12 @@
 
 use pgretire_tests::{DAILY, Deployment, Sql};
 
-use crate::{AHEAD, and_ahead};
+use crate::{RECENT, and_recent};
 
 async fn distributed() -> Deployment {
     let site = Deployment::new().await;
-    site.daily_table("t", [-40, -39, 0]).await;
-    site.daily_table("local", [-40, 0]).await;
+    site.daily_table("t", [-40, -39, -1]).await;
+    site.daily_table("local", [-40, -1]).await;
     let stand_in = "
         SET allow_system_table_mods = on;
         CREATE TABLE pg_catalog.pg_dist_partition (logicalrelid regclass);
@@ -32,7 +32,7 @@ async fn a_distributed_table_retires_without_a_concurrent_detach() {
     site.run("UPDATE t_m39 SET state = 'running'").await;
     site.configure(format!("{DAILY}unfinished = \"state <> 'done'\""));
     site.maintain().await.exits(0);
-    assert_eq!(site.days("t").await, and_ahead(&[-39]));
+    assert_eq!(site.days("t").await, and_recent(&[-39]));
     let status = site.pgretire("status --json").await.exits(0).json();
     assert_eq!(status["families"][0]["buckets"][1]["bytes"], 123_456_789);
 }
@@ -45,7 +45,7 @@ async fn a_grace_is_refused_on_a_distributed_table_but_not_on_a_local_one_beside
         DAILY.replace("families.t", "families.l").replace("public.t", "local")
     ));
     site.maintain().await.exits(0);
-    assert_eq!((site.days("local").await, site.exists("local_m40").await), (AHEAD.to_vec(), true));
+    assert_eq!((site.days("local").await, site.exists("local_m40").await), (RECENT.to_vec(), true));
 
     site.configure(format!("{DAILY}grace = \"7 days\""));
     site.pgretire("run --once").await.says(&["grace", "Citus"]);

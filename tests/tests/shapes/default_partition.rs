@@ -2,11 +2,11 @@
 
 use pgretire_tests::{DAILY, Deployment, Options, SUPERUSER, Sql, TestDb};
 
-use crate::{AHEAD, and_ahead};
+use crate::{RECENT, and_recent};
 
 /// A due day, the days up to 3, and the DEFAULT partition `rest`. Day 4 is the one to be created.
 async fn with_default(site: Deployment) -> Deployment {
-    site.daily_table("t", [-40, 0, 1, 2, 3]).await;
+    site.daily_table("t", [-40, -1, 0, 1, 2, 3]).await;
     site.run("CREATE TABLE rest PARTITION OF t DEFAULT; ALTER TABLE t ADD PRIMARY KEY (id, at)").await;
     site
 }
@@ -16,7 +16,7 @@ async fn assert_strays_are_reported(site: &Deployment, cause: &str) {
     let strays: i64 = site.value("SELECT count(*) FROM rest").await;
     site.maintain().await.exits(1).says(&["rest", cause, "move them"]);
     assert_eq!(site.value::<i64>("SELECT count(*) FROM rest").await, strays);
-    assert_eq!(site.days("t").await, [0, 1, 2, 3]);
+    assert_eq!(site.days("t").await, [-1, 0, 1, 2, 3]);
     site.pgretire("status").await.exits(0).says(&["rest", cause]);
 }
 
@@ -24,7 +24,7 @@ async fn assert_strays_are_reported(site: &Deployment, cause: &str) {
 async fn an_empty_default_partition_stops_nothing() {
     let site = with_default(Deployment::new().await).await;
     site.maintain().await.exits(0);
-    assert_eq!(site.days("t").await, AHEAD);
+    assert_eq!(site.days("t").await, RECENT);
     assert!(site.exists("rest").await);
     site.assert_settled().await;
 }
@@ -42,13 +42,13 @@ async fn a_stray_row_moves_whole_into_the_partition_made_for_it() {
     site.maintain().await.exits(0);
     assert_eq!(site.column::<String>(rows).await, before);
     assert_eq!(site.column::<String>("SELECT state FROM rest").await, ["later"]);
-    assert_eq!(site.days("t").await, AHEAD);
+    assert_eq!(site.days("t").await, RECENT);
 }
 
 #[tokio::test]
 async fn a_stray_row_moves_when_the_default_partition_orders_its_columns_otherwise() {
     let site = Deployment::new().await;
-    site.daily_table("t", [0, 1, 2, 3]).await;
+    site.daily_table("t", [-1, 0, 1, 2, 3]).await;
     site.run(
         "CREATE TABLE rest (state text, at timestamptz NOT NULL, id bigint); ALTER TABLE t ATTACH PARTITION rest DEFAULT;
          INSERT INTO t VALUES (7, day(4), '8')",
@@ -123,7 +123,7 @@ async fn a_day_whose_strays_cannot_move_does_not_stop_the_days_after_it() {
     site.run("INSERT INTO t SELECT n, day(4) FROM generate_series(10, 10010) n").await;
     site.configure(format!("{DAILY}premake = 6"));
     site.maintain().await.exits(1);
-    assert_eq!(site.days("t").await, [0, 1, 2, 3, 5, 6]);
+    assert_eq!(site.days("t").await, [-1, 0, 1, 2, 3, 5, 6]);
 }
 
 #[tokio::test]
@@ -133,7 +133,7 @@ async fn expired_rows_in_the_default_partition_are_reported_and_kept() {
     site.maintain().await.exits(0).says(&["rest", "expired rows"]);
     site.pgretire("status").await.exits(0).says(&["rest", "expired rows"]);
     assert_eq!(site.value::<i64>("SELECT count(*) FROM rest").await, 1);
-    assert_eq!(site.days("t").await, AHEAD);
+    assert_eq!(site.days("t").await, RECENT);
 }
 
 #[tokio::test]
@@ -154,7 +154,7 @@ async fn replicate(publication: &str) -> (Option<i32>, i64) {
     subscriber.daily_table("t", []).await;
     subscriber.run("CREATE TABLE rest PARTITION OF t DEFAULT; ALTER TABLE t ADD PRIMARY KEY (id, at)").await;
     if !publication.contains("via_partition_root") {
-        subscriber.add_days("t", [-40, 0, 1, 2, 3]).await;
+        subscriber.add_days("t", [-40, -1, 0, 1, 2, 3]).await;
     }
     let publisher = site.superuser().await;
     publisher.run(&format!("CREATE PUBLICATION everything {publication}")).await;
@@ -192,5 +192,5 @@ async fn unfinished_rows_hold_their_day_beside_a_default_partition() {
     site.run("UPDATE t_m40 SET state = 'running'").await;
     site.configure(format!("{DAILY}unfinished = \"state <> 'done'\""));
     site.maintain().await.exits(0).says(&["t_m40", "held"]);
-    assert_eq!((site.days("t").await, site.fences().await), (and_ahead(&[-40]), 0));
+    assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0));
 }

@@ -2,7 +2,7 @@
 
 use pgretire_tests::{DAILY, Deployment, Sql};
 
-use crate::{AHEAD, and_ahead, table_with};
+use crate::{RECENT, and_recent, table_with};
 
 async fn assert_held_until_the_rows_go(site: Deployment, action: &str) {
     site.run(&format!(
@@ -13,12 +13,12 @@ async fn assert_held_until_the_rows_go(site: Deployment, action: &str) {
     .await;
     site.maintain().await.exits(0).says(&["t_m40", "held", "noted"]);
     site.pgretire("status").await.exits(0).says(&["t_m40", "held", "noted"]);
-    assert_eq!((site.days("t").await, site.fences().await), (and_ahead(&[-40]), 0));
+    assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0));
     assert_eq!(site.value::<i64>("SELECT count(id) FROM notes").await, 2);
 
     site.run("DELETE FROM notes WHERE id = -40").await;
     site.pgretire("run --once").await.exits(0);
-    assert_eq!(site.days("t").await, AHEAD);
+    assert_eq!(site.days("t").await, RECENT);
     assert!(site.connect().await.error("INSERT INTO notes VALUES (99, day(0))").await.contains("noted"));
 }
 
@@ -42,13 +42,13 @@ async fn two_families_joined_by_a_key_retire_in_one_run_whichever_is_declared_fi
     for config in [format!("{DAILY}{referencing}"), format!("{referencing}{DAILY}")] {
         let site = Deployment::new().await;
         for table in ["t", "lines"] {
-            site.daily_table(table, [-41, -40, -39, 0]).await;
+            site.daily_table(table, [-41, -40, -39, -1]).await;
         }
         site.run("ALTER TABLE t ADD PRIMARY KEY (id, at); ALTER TABLE lines ADD FOREIGN KEY (id, at) REFERENCES t")
             .await;
         site.configure(config);
         site.maintain().await.exits(0);
-        assert_eq!([site.days("t").await, site.days("lines").await], [AHEAD, AHEAD]);
+        assert_eq!([site.days("t").await, site.days("lines").await], [RECENT, RECENT]);
         site.run("INSERT INTO t VALUES (1, day(4)); INSERT INTO lines VALUES (1, day(4))").await;
         site.connect().await.error("INSERT INTO lines VALUES (2, day(4))").await;
     }
@@ -64,7 +64,7 @@ async fn a_table_that_references_itself_retires_once_no_later_day_needs_the_rows
     )
     .await;
     site.maintain().await.says(&["t_m40", "held", "thread"]);
-    assert_eq!((site.days("t").await, site.fences().await), (and_ahead(&[-40]), 0));
+    assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0));
 }
 
 #[tokio::test]
@@ -86,11 +86,11 @@ async fn what_depends_on_one_partition_holds_it_by_name_while_later_days_go() {
         site.run(create).await;
         site.maintain().await.exits(0).says(&["t_m40", "held", "report"]);
         site.pgretire("plan").await.exits(0).says(&["t_m40", "held", "report"]);
-        assert_eq!((site.days("t").await, site.fences().await), (and_ahead(&[-40]), 0), "{create}");
+        assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0), "{create}");
 
         site.run(remove).await;
         site.pgretire("run --once").await.exits(0);
-        assert_eq!(site.days("t").await, AHEAD, "{create}");
+        assert_eq!(site.days("t").await, RECENT, "{create}");
     }
 }
 
@@ -99,6 +99,6 @@ async fn a_view_on_the_parent_holds_nothing() {
     let site = table_with(&[-40]).await;
     site.run("CREATE VIEW report AS SELECT * FROM t; CREATE STATISTICS s ON id, state FROM t_m40").await;
     site.maintain().await.exits(0);
-    assert_eq!(site.days("t").await, AHEAD);
+    assert_eq!(site.days("t").await, RECENT);
     assert!(site.exists("report").await);
 }

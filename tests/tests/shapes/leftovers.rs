@@ -2,7 +2,7 @@
 
 use pgretire_tests::{DAILY, Deployment, Sql};
 
-use crate::{AHEAD, and_ahead, table_with};
+use crate::{RECENT, and_recent, table_with};
 
 /// Begins a concurrent detach and cancels it while it waits for a reader.
 pub async fn leave_detach_pending(site: &Deployment, partition: &str) {
@@ -31,7 +31,7 @@ async fn a_pending_detach_of_a_due_day_is_finished() {
     for site in [table_with(&[-40, -39, -5]).await, registered().await] {
         leave_detach_pending(&site, "t_m39").await;
         site.maintain().await.exits(0);
-        assert_eq!(site.days("t").await, and_ahead(&[-5]));
+        assert_eq!(site.days("t").await, and_recent(&[-5]));
         assert!(!site.exists("t_m39").await && !site.exists("t_m40").await);
     }
 }
@@ -62,7 +62,7 @@ async fn a_day_dropped_by_hand_is_closed_if_it_is_due_and_otherwise_reported() {
     let site = registered().await;
     site.run("DROP TABLE t_m40, t_m5").await;
     site.pgretire("run --once").await.exits(0);
-    assert_eq!(site.days("t").await, AHEAD);
+    assert_eq!(site.days("t").await, RECENT);
     site.pgretire("check").await.exits(3).says(&["t_m5", "dropped"]).omits("t_m40");
     site.pgretire("status").await.exits(0).says(&["t_m40", "retired"]);
 }
@@ -72,7 +72,7 @@ async fn a_day_ahead_that_was_dropped_by_hand_is_made_again() {
     let site = registered().await;
     site.run("DROP TABLE t_0, t_2").await;
     site.pgretire("run --once").await.exits(0);
-    assert_eq!(site.days("t").await, and_ahead(&[-5]));
+    assert_eq!(site.days("t").await, and_recent(&[-5]));
     assert_eq!(site.value::<String>("SELECT pgretire.try_admit('t', day(0))").await, "active");
     site.pgretire("check").await.exits(0);
 }
@@ -125,7 +125,7 @@ async fn a_day_attached_again_with_wider_bounds_expires_on_those() {
     site.run("ALTER TABLE t DETACH PARTITION t_m39; ALTER TABLE t ATTACH PARTITION t_m39 FOR VALUES FROM (day(-39)) TO (day(-5))")
         .await;
     site.pgretire("run --once").await.exits(0);
-    assert_eq!(site.days("t").await, and_ahead(&[-39, -5]));
+    assert_eq!(site.days("t").await, and_recent(&[-39, -5]));
     site.pgretire("check").await.exits(0);
 }
 
@@ -159,7 +159,7 @@ async fn a_table_in_the_place_of_one_waiting_out_its_grace_is_not_dropped() {
 async fn a_parent_that_was_dropped_and_made_again_starts_afresh() {
     let site = registered().await;
     site.run("DROP TABLE t").await;
-    site.daily_table("t", [-40, -5, 0]).await;
+    site.daily_table("t", [-40, -5, -1]).await;
     site.pgretire("run --once").await.exits(0);
-    assert_eq!(site.days("t").await, and_ahead(&[-5]));
+    assert_eq!(site.days("t").await, and_recent(&[-5]));
 }

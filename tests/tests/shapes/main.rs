@@ -15,16 +15,16 @@ mod sessions;
 
 use pgretire_tests::Deployment;
 
-/// Today and the four days that are made ahead by default.
-const AHEAD: [i32; 5] = [0, 1, 2, 3, 4];
+/// Yesterday, today and the four days that are made ahead by default: a run adds nothing to these.
+const RECENT: [i32; 6] = [-1, 0, 1, 2, 3, 4];
 
-/// The table `t` with these days, and with all of [`AHEAD`].
+/// The table `t` with these days, and with all of [`RECENT`].
 async fn table_with(days: &[i32]) -> Deployment {
     let site = Deployment::new().await;
-    site.daily_table("t", and_ahead(days)).await;
+    site.daily_table("t", and_recent(days)).await;
     site
 }
 
-fn and_ahead(days: &[i32]) -> Vec<i32> {
-    [days, &AHEAD].concat()
+fn and_recent(days: &[i32]) -> Vec<i32> {
+    [days, &RECENT].concat()
 }

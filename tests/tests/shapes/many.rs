@@ -2,7 +2,7 @@
 
 use pgretire_tests::{Deployment, Options, Ran, Sql, TestDb};
 
-use crate::AHEAD;
+use crate::RECENT;
 
 const PARTITIONS: i32 = 5_000;
 
@@ -12,7 +12,7 @@ const PARTITIONS: i32 = 5_000;
 async fn five_thousand_expired_partitions_go_without_a_statement_that_locks_them_all() {
     let options = Options::default().setting("max_locks_per_transaction", "10").setting("max_connections", "20");
     let site = Deployment::on(TestDb::dedicated(options).await).await;
-    site.daily_table("t", AHEAD).await;
+    site.daily_table("t", RECENT).await;
     site.run("CREATE INDEX ON t (id); CREATE INDEX ON t (at); CREATE INDEX ON t (state)").await;
     site.run(&format!(
         "DO $$ BEGIN FOR n IN 1..{PARTITIONS} LOOP
@@ -29,11 +29,8 @@ async fn five_thousand_expired_partitions_go_without_a_statement_that_locks_them
     assert!(plan.stdout.lines().count() < 25, "{}", plan.stdout);
 
     site.pgretire("migrate").await.exits(0);
-    // On a loaded machine the whole backlog may take longer than one command is given.
-    let mut run = tokio::process::Command::from(site.command(&["run", "--once", "--json"]));
-    let output = run.kill_on_drop(true).output().await.unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert_eq!(Ran { code: output.status.code(), stdout, stderr }.exits(0).json()["retired"], PARTITIONS);
-    assert_eq!(site.days("t").await, AHEAD);
+    let run = Ran::without_deadline(site.command(&["run", "--once", "--json"])).await;
+    assert_eq!(run.exits(0).json()["retired"], PARTITIONS);
+    assert_eq!(site.days("t").await, RECENT);
     assert!(site.pgretire("status").await.exits(0).stdout.lines().count() < 25);
 }

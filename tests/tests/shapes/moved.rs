@@ -5,7 +5,7 @@ use std::process::Command;
 use pgretire::{Engine, FamilySpec, Interval, Settings};
 use pgretire_tests::{DAILY, Deployment, Options, Ran, TestDb, without_pg_environment};
 
-use crate::{AHEAD, and_ahead, table_with};
+use crate::{RECENT, and_recent, table_with};
 
 async fn moved(from: &Deployment) -> Deployment {
     let to = Deployment::on(TestDb::dedicated(Options::default()).await).await;
@@ -48,7 +48,7 @@ async fn a_retirement_carries_on_in_another_server_from_every_step() {
         }
         assert_eq!(site.fences().await, [0, 1, 1, 0][steps]);
         let site = moved(&site).await;
-        assert_carries_on(&site, &AHEAD).await;
+        assert_carries_on(&site, &RECENT).await;
         assert!(!site.exists("t_m40").await, "after {steps} steps");
     }
 }
@@ -61,7 +61,7 @@ async fn a_detach_that_was_pending_in_the_dump_is_finished() {
     Engine::new(site.pool(), vec![spec], Settings::default()).unwrap().step().await.unwrap();
     crate::leftovers::leave_detach_pending(&site, "t_m40").await;
     let site = moved(&site).await;
-    assert_carries_on(&site, &AHEAD).await;
+    assert_carries_on(&site, &RECENT).await;
     assert!(!site.exists("t_m40").await);
 }
 
@@ -71,13 +71,14 @@ async fn holds_and_a_grace_survive_the_move() {
     site.configure(format!("{DAILY}grace = \"7 days\""));
     site.maintain().await.exits(0);
     let site = moved(&site).await;
-    site.pgretire("run --once").await.exits(0).says(&["t_m40", "kept until"]);
+    site.assert_settled().await;
+    site.pgretire("status").await.exits(0).says(&["t_m40", "kept until"]);
 
     let day = async |n| site.value::<String>(&format!("SELECT (day({n}) AT TIME ZONE 'UTC')::date || 'Z'")).await;
     site.pgretire(&format!("restore t --from {} --before {}", day(-40).await, day(-39).await)).await.exits(0);
     let site = moved_again(site).await;
     site.pgretire("shorten t --yes").await.exits(0);
-    assert_carries_on(&site, &and_ahead(&[-40])).await;
+    assert_carries_on(&site, &and_recent(&[-40])).await;
 }
 
 async fn moved_again(site: Deployment) -> Deployment {
@@ -88,12 +89,12 @@ async fn moved_again(site: Deployment) -> Deployment {
 #[tokio::test]
 async fn the_registration_of_a_table_dropped_by_hand_does_not_claim_a_bystander() {
     let site = Deployment::on(TestDb::dedicated(Options::default()).await).await;
-    site.daily_table("t", and_ahead(&[-41, -40, -39])).await;
+    site.daily_table("t", and_recent(&[-41, -40, -39])).await;
     site.configure(format!("{DAILY}grace = \"7 days\""));
     site.maintain().await.exits(0);
     // The dump now holds bare numbers for these two.
     site.run("DROP TABLE t_m41, t_m40").await;
     let site = moved(&site).await;
     site.pgretire("shorten t --yes").await.exits(0);
-    assert_carries_on(&site, &AHEAD).await;
+    assert_carries_on(&site, &RECENT).await;
 }

@@ -2,15 +2,15 @@
 
 use pgretire_tests::{DAILY, Deployment};
 
-use crate::{AHEAD, and_ahead, table_with};
+use crate::{RECENT, and_recent, table_with};
 
 /// A table with one due day, in the partition `old`.
 async fn create(site: &Deployment, table: &str, old: &str) {
     site.daily_table(table, []).await;
     site.run(&format!(
         "CREATE TABLE {old} PARTITION OF {table} FOR VALUES FROM (day(-40)) TO (day(-39));
-         CREATE TABLE \"{}\" PARTITION OF {table} FOR VALUES FROM (day(0)) TO (day(1))",
-        format!("today of {old}").replace('"', "'")
+         CREATE TABLE \"{}\" PARTITION OF {table} FOR VALUES FROM (day(-1)) TO (day(0))",
+        format!("yesterday of {old}").replace('"', "'")
     ))
     .await;
 }
@@ -28,12 +28,12 @@ async fn tables_whose_names_differ_only_in_case_stay_apart() {
 
     site.configure(family("quoted", "\"App\".\"Events\""));
     site.maintain().await.exits(0);
-    assert_eq!(site.days("\"App\".\"Events\"").await, AHEAD);
-    assert_eq!(site.days("app.events").await, [-40, 0]);
+    assert_eq!(site.days("\"App\".\"Events\"").await, RECENT);
+    assert_eq!(site.days("app.events").await, [-40, -1]);
 
     site.configure(family("folded", "App.Events"));
     site.maintain().await.exits(0);
-    assert_eq!(site.days("app.events").await, AHEAD);
+    assert_eq!(site.days("app.events").await, RECENT);
 }
 
 #[tokio::test]
@@ -46,7 +46,7 @@ async fn long_multibyte_names_with_one_beginning_get_partitions_that_do_not_coll
     site.configure(family("a", &tables[0]) + &family("b", &tables[1]));
     site.maintain().await.exits(0);
     for table in &tables {
-        assert_eq!(site.days(table).await, AHEAD);
+        assert_eq!(site.days(table).await, RECENT);
     }
     site.assert_settled().await;
 }
@@ -62,7 +62,7 @@ async fn plain_tables_named_like_partitions_are_neither_dropped_nor_attached() {
     site.run(&format!("CREATE TYPE {} AS ENUM ()", site.value::<String>(&named(6)).await)).await;
     site.configure(format!("{DAILY}premake = 6"));
     site.maintain().await.exits(0);
-    assert_eq!(site.days("t").await, [and_ahead(&[]), vec![5, 6]].concat());
+    assert_eq!(site.days("t").await, [and_recent(&[]), vec![5, 6]].concat());
     for table in &lookalikes {
         assert!(!site.value::<bool>(&format!("SELECT relispartition FROM pg_class WHERE relname = '{table}'")).await);
     }
@@ -78,7 +78,7 @@ async fn quotes_and_semicolons_in_names_stay_text() {
     site.run(&format!("INSERT INTO {table} VALUES (1, day(2.5))")).await;
     site.configure(family("\"it's; \\\"odd\\\"\"", table) + "unfinished = 'false'");
     site.maintain().await.exits(0);
-    assert_eq!(site.days(table).await, AHEAD);
+    assert_eq!(site.days(table).await, RECENT);
     assert_eq!(site.value::<i64>(&format!("SELECT count(*) FROM {table}")).await, 1);
     site.pgretire("status").await.exits(0).says(&["it's; \"odd\""]);
 }

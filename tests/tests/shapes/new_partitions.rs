@@ -2,7 +2,7 @@
 
 use pgretire_tests::{DAILY, Deployment, Sql};
 
-use crate::AHEAD;
+use crate::RECENT;
 
 const NEWEST: &str = "(SELECT relation FROM pgretire.buckets WHERE lower_bound = day(4))";
 
@@ -38,11 +38,11 @@ async fn a_new_partition_belongs_to_the_owner_of_the_parent() {
 #[tokio::test]
 async fn a_table_of_another_role_fails_its_own_family_and_names_the_cause() {
     let (site, owner) = with_reader().await;
-    site.daily_table("other", [-40, 0]).await;
+    site.daily_table("other", [-40, -1]).await;
     site.superuser().await.run(&format!("ALTER TABLE t OWNER TO {owner}")).await;
     site.configure(format!("{DAILY}{}", DAILY.replace("families.t", "families.other").replace("public.t", "other")));
-    site.maintain().await.exits(1).says(&["t: ", "own"]);
-    assert_eq!(site.days("other").await, AHEAD);
+    site.maintain().await.exits(1).says(&["t: ", "permission denied"]);
+    assert_eq!(site.days("other").await, RECENT);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use pgretire_tests::{DAILY, Deployment};
 
-use crate::and_ahead;
+use crate::and_recent;
 
 #[tokio::test]
 async fn the_settings_of_the_database_do_not_change_the_result() {
@@ -35,7 +35,7 @@ async fn the_settings_of_the_database_do_not_change_the_result() {
 
         site.run(&format!("ALTER DATABASE {} RESET ALL", site.name())).await;
         site.assert_settled().await;
-        assert_eq!(site.days("t").await, and_ahead(&[-30, -1]), "{setting}");
+        assert_eq!(site.days("t").await, and_recent(&[-30]), "{setting}");
         assert!(site.exists("decoy.t_m31").await, "{setting}");
     }
 }
