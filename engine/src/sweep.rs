@@ -23,6 +23,7 @@ pub use pass::{Pass, SweepTally};
 pub use settings::SweepSettings;
 pub use sweeper::Sweeper;
 
+use crate::spec::within;
 use crate::{BoxError, ConfigError, Error};
 
 /// One kind of row work. The [`Sweeper`] walks its keys a page at a time.
@@ -95,6 +96,13 @@ impl Default for SweepRules {
 }
 
 impl SweepRules {
+    fn check(self) -> Result<(), ConfigError> {
+        if let Cadence::Every(interval) = self.cadence {
+            within("every", interval, Duration::ZERO, Duration::from_secs(3_660 * 86_400))?;
+        }
+        within("page_size", self.page_size.unwrap_or(1), 1, settings::MAX_PAGE_SIZE)
+    }
+
     fn full_page(self, settings: &SweepSettings) -> u32 {
         self.page_size.map_or(settings.page_size, |own| own.min(settings.page_size))
     }

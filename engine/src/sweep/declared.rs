@@ -172,7 +172,7 @@ impl Sweep for DeclaredSweep {
                 ));
             }
         }
-        Ok(())
+        self.rules.check()
     }
 }
 

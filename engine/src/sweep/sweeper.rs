@@ -10,10 +10,8 @@ use tokio::time::sleep;
 
 use super::pass::Logged;
 use super::round::{Caller, Kind, Observer, Rota, Round};
-use super::settings::MAX_PAGE_SIZE;
 use super::{Pass, Sweep, SweepSettings, SweepTally, query};
-use crate::spec::within;
-use crate::{ConfigError, Error, Problem, Result, Schema, connection};
+use crate::{ConfigError, Error, Problem, Result, Schema, connection, printable};
 
 const MAX_NAME_BYTES: usize = 250;
 /// The bounds of the sleep between passes. The upper one is how soon a released hold is noticed.
@@ -113,6 +111,11 @@ impl Sweeper {
     async fn count_forever(&self) -> Result<()> {
         loop {
             let counted = self.backlogs().await;
+            for backlog in counted.iter().flatten().filter(|backlog| backlog.counted.is_none()) {
+                if let Some(trouble) = &backlog.trouble {
+                    tracing::warn!("{}: its backlog cannot be counted: {trouble}", printable(&backlog.name));
+                }
+            }
             let interval = self.settings.count_interval;
             sleep(if counted.is_ok() { interval } else { interval.min(LONGEST_SLEEP) }).await;
         }
@@ -163,13 +166,13 @@ impl Sweeper {
 }
 
 fn check(sweep: &dyn Sweep, unique: bool) -> Result<(), ConfigError> {
-    let (name, rules) = (sweep.name(), sweep.rules());
+    let name = sweep.name();
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains('\0') || !unique {
         let found = "the sweep's name is empty, too long, used twice or holds a NUL";
         let remedy = format!("give it 1 to {MAX_NAME_BYTES} bytes of text of its own");
         return Err(ConfigError::new(None, "name", Problem::new(found, remedy)));
     }
-    within("page_size", rules.page_size.unwrap_or(1), 1, MAX_PAGE_SIZE)?;
+    sweep.rules().check()?;
     sweep.check()
 }
 
