@@ -20,3 +20,7 @@ pub use pgretire_cli::server::{Binaries, Options, SUPERUSER, Server};
 pub use servers::{binaries, binaries_with_extension, blocking, start_server};
 pub use sql::{Sql, connect, describe, pool};
 pub use wait::{DEADLINE, eventually, eventually_some, within_deadline};
+
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../docs/sweeps.md"), include_str!("../../docs/outbox.md"))]
+struct SweepExamples;
