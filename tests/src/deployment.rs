@@ -18,6 +18,14 @@ const MIDNIGHT_MARGIN: time::Duration = time::Duration::minutes(5);
 pub const DAILY: &str =
     "[families.t]\ntable = \"public.t\"\ninterval = \"day\"\nretention = \"30 days\"\nretire = true\n";
 
+/// Yesterday, today and the four days that [`DAILY`] makes ahead: a run adds nothing to these.
+pub const RECENT: [i32; 6] = [-1, 0, 1, 2, 3, 4];
+
+/// [`DAILY`] for another table, under that table's name.
+pub fn daily(table: &str) -> String {
+    DAILY.replace("families.t", &format!("families.{table}")).replace("public.t", table)
+}
+
 /// A [`TestDb`] with a folder for `pgretire.toml`. In its SQL, `day(n)` is midnight UTC, n days from today.
 pub struct Deployment {
     db: TestDb,
@@ -134,6 +142,11 @@ impl Deployment {
         self.ranges(table).await.into_iter().map(|(from, _)| from).collect()
     }
 
+    /// Midnight of a day, as an operator types it.
+    pub async fn date(&self, day: i32) -> String {
+        self.value(&format!("SELECT (day({day}) AT TIME ZONE 'UTC')::date || 'Z'")).await
+    }
+
     /// Whether there is a table of this name, attached or not.
     pub async fn exists(&self, table: &str) -> bool {
         self.value(&format!("SELECT to_regclass($table${table}$table$) IS NOT NULL")).await
@@ -156,12 +169,9 @@ impl Deref for Deployment {
 impl Ran {
     /// Runs any command to its end.
     pub async fn of(command: Command) -> Self {
-        within_deadline(&format!("{command:?}"), Self::without_deadline(command)).await
-    }
-
-    /// The same, for work that may outlast the deadline on a loaded machine.
-    pub async fn without_deadline(command: Command) -> Self {
-        let output = tokio::process::Command::from(command).kill_on_drop(true).output().await.unwrap();
+        let what = format!("{command:?}");
+        let mut command = tokio::process::Command::from(command);
+        let output = within_deadline(&what, command.kill_on_drop(true).output()).await.unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { code: output.status.code(), stdout, stderr }
     }

@@ -14,7 +14,7 @@ mod wait;
 
 pub use binary::{binary, pgretire, without_pg_environment};
 pub use database::TestDb;
-pub use deployment::{DAILY, Deployment, Ran};
+pub use deployment::{DAILY, Deployment, RECENT, Ran, daily};
 pub use pgbouncer::PgBouncer;
 pub use pgretire_cli::server::{Binaries, Options, SUPERUSER, Server};
 pub use servers::{binaries, binaries_with_extension, blocking, start_server};

@@ -33,7 +33,9 @@ pub async fn restore(global: &Global, args: &Restore) -> Result<Exit> {
     service.require_family(&args.family)?;
     let restoring = service.engine.restore(&args.family, bounds, &args.note, args.timeout);
     let placed = Progress::during("restoring", restoring).await?;
-    output::show(global, &placed, || holds::placed(&placed))?;
+    output::show(global, &placed, || {
+        format!("Restored: what is left of that range is attached and open to writers.\n{}", holds::placed(&placed))
+    })?;
     Ok(if placed.gone.is_empty() { Exit::Done } else { Exit::Attention })
 }
 

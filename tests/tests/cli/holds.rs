@@ -2,12 +2,12 @@
 
 use pgretire_tests::{DAILY, Ran};
 
-use crate::{RECENT, daily, date, migrated};
+use crate::{RECENT, daily, migrated};
 
 #[tokio::test]
 async fn a_hold_keeps_its_range_until_it_is_released() {
     let site = migrated(&[-42, -41, -40]).await;
-    let (from, before) = (date(&site, -41).await, date(&site, -40).await);
+    let (from, before) = (site.date(-41).await, site.date(-40).await);
     let placed = site.pgretire(&format!("hold t --from {from} --before {before} --note lawsuit")).await;
     placed.exits(0).says(&["hold 1 on t", &from.replace('Z', "T00:00:00Z")]).says(&["keeps 1 bucket"]).says(&["t_m41"]);
 
@@ -79,7 +79,7 @@ async fn restore_puts_back_a_detached_day_and_leaves_a_hold() {
     site.pgretire("run --once").await.exits(0).says(&["t_m40", "grace"]);
     assert_eq!(site.days("t").await, RECENT);
 
-    let range = format!("--from {} --before {}", date(&site, -40).await, date(&site, -39).await);
+    let range = format!("--from {} --before {}", site.date(-40).await, site.date(-39).await);
     site.pgretire(&format!("restore t {range}")).await.exits(0).says(&["t_m40", "active"]);
     site.pgretire("run --once").await.exits(0).says(&["t_m40", "legal hold: restored"]);
     assert_eq!(site.column::<i64>("SELECT id FROM t WHERE id < -1").await, [-40]);
@@ -89,13 +89,13 @@ async fn restore_puts_back_a_detached_day_and_leaves_a_hold() {
 async fn restore_fails_if_all_of_its_range_has_gone_and_exits_3_if_a_part_has() {
     let site = migrated(&[-40]).await;
     site.pgretire("run --once").await.exits(0);
-    let range = format!("--from {} --before {}", date(&site, -40).await, date(&site, -39).await);
+    let range = format!("--from {} --before {}", site.date(-40).await, site.date(-39).await);
     site.pgretire(&format!("restore t {range}")).await.exits(1).says(&["t_m40", "already dropped"]);
 
     site.add_days("t", [-39]).await;
     site.configure(format!("{DAILY}grace = 'forever'"));
     site.pgretire("run --once").await.exits(0);
-    let range = format!("--from {} --before {}", date(&site, -40).await, date(&site, -38).await);
+    let range = format!("--from {} --before {}", site.date(-40).await, site.date(-38).await);
     site.pgretire(&format!("restore t {range}")).await.exits(3).says(&["too late for 1 bucket"]).says(&["t_m40"]);
     assert_eq!(site.days("t").await[0], -39);
 }

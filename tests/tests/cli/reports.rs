@@ -26,7 +26,7 @@ async fn status_shows_each_bucket_with_its_state_size_due_date_and_reason() {
     let site = migrated(&[-41, -40]).await;
     site.run("CREATE VIEW report AS TABLE t_m40").await;
     site.pgretire("run --once").await.exits(0);
-    let due = crate::date(&site, -9).await.replace('Z', "");
+    let due = site.date(-9).await.replace('Z', "");
     let status = site.pgretire("status").await;
     status.exits(0).says(&["t_m41", "retired", "dropped"]).says(&["t_m40", "active", "16 KiB", &due, "view", "report"]);
 

@@ -98,3 +98,11 @@ async fn an_unreachable_database_is_a_failure_that_shows_no_password() {
     let nowhere = format!("postgresql://me:hunter2@/db?host={}", site.folder().display());
     site.pgretire(&format!("run --once --database-url {nowhere}")).await.exits(1).says(&["connect"]).omits("hunter2");
 }
+
+#[tokio::test]
+async fn overlapping_runs_both_succeed_and_drop_each_day_once() {
+    let site = migrated(&(-60..-40).collect::<Vec<_>>()).await;
+    let (first, second) = tokio::join!(site.pgretire("run --once --json"), site.pgretire("run --once --json"));
+    let dropped = [first, second].map(|ran| ran.exits(0).json()["retired"].as_u64().unwrap());
+    assert_eq!((dropped[0] + dropped[1], site.days("t").await), (20, RECENT.to_vec()));
+}

@@ -1,7 +1,7 @@
 //! The path for Citus, which refuses a concurrent detach. A stand-in for its catalog marks the table
 //! as distributed, and an event trigger refuses as Citus does. Citus itself is not run.
 
-use pgretire_tests::{DAILY, Deployment, Sql};
+use pgretire_tests::{DAILY, Deployment, Sql, daily};
 
 use crate::{RECENT, and_recent};
 
@@ -40,10 +40,7 @@ async fn a_distributed_table_retires_without_a_concurrent_detach() {
 #[tokio::test]
 async fn a_grace_is_refused_on_a_distributed_table_but_not_on_a_local_one_beside_it() {
     let site = distributed().await;
-    site.configure(format!(
-        "{}grace = \"7 days\"",
-        DAILY.replace("families.t", "families.l").replace("public.t", "local")
-    ));
+    site.configure(format!("{}grace = \"7 days\"", daily("local")));
     site.maintain().await.exits(0);
     assert_eq!((site.days("local").await, site.exists("local_m40").await), (RECENT.to_vec(), true));
 

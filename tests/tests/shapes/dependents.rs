@@ -1,6 +1,6 @@
 //! Foreign keys to the table, and objects that depend on a partition.
 
-use pgretire_tests::{DAILY, Deployment, Sql};
+use pgretire_tests::{DAILY, Deployment, Sql, daily};
 
 use crate::{RECENT, and_recent, table_with};
 
@@ -38,7 +38,7 @@ async fn the_key_survives_beside_a_default_partition_too() {
 
 #[tokio::test]
 async fn two_families_joined_by_a_key_retire_in_one_run_whichever_is_declared_first() {
-    let referencing = DAILY.replace("families.t", "families.lines").replace("public.t", "public.lines");
+    let referencing = daily("lines");
     for config in [format!("{DAILY}{referencing}"), format!("{referencing}{DAILY}")] {
         let site = Deployment::new().await;
         for table in ["t", "lines"] {

@@ -124,3 +124,10 @@ async fn every_interval_and_a_time_zone_are_taken_from_the_config_file() {
         site.run(&format!("INSERT INTO by_{interval} VALUES (1, now())")).await;
     }
 }
+
+#[tokio::test]
+async fn a_date_key_cannot_have_hourly_partitions() {
+    let site = keyed("date", "day(n) AT TIME ZONE 'UTC'").await;
+    site.configure(DAILY.replace("\"day\"", "\"hour\""));
+    site.pgretire("migrate").await.exits(2).says(&["pgretire.toml:3: families.t.interval", "no hours"]);
+}

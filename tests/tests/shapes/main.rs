@@ -13,10 +13,7 @@ mod names;
 mod new_partitions;
 mod sessions;
 
-use pgretire_tests::Deployment;
-
-/// Yesterday, today and the four days that are made ahead by default: a run adds nothing to these.
-const RECENT: [i32; 6] = [-1, 0, 1, 2, 3, 4];
+use pgretire_tests::{Deployment, RECENT};
 
 /// The table `t` with these days, and with all of [`RECENT`].
 async fn table_with(days: &[i32]) -> Deployment {

@@ -1,15 +1,16 @@
 //! Thousands of partitions.
 
-use pgretire_tests::{Deployment, Options, Ran, Sql, TestDb};
+use pgretire_tests::{Deployment, Options, Sql, TestDb};
 
 use crate::RECENT;
 
 const PARTITIONS: i32 = 5_000;
+const DROPPED: i32 = 50;
 
 /// The server's lock table has room for under 2,000 locks, so a statement that locked every
 /// partition would fail.
 #[tokio::test]
-async fn five_thousand_expired_partitions_go_without_a_statement_that_locks_them_all() {
+async fn no_statement_locks_all_of_five_thousand_expired_partitions() {
     let options = Options::default().setting("max_locks_per_transaction", "10").setting("max_connections", "20");
     let site = Deployment::on(TestDb::dedicated(options).await).await;
     site.daily_table("t", RECENT).await;
@@ -29,8 +30,14 @@ async fn five_thousand_expired_partitions_go_without_a_statement_that_locks_them
     assert!(plan.stdout.lines().count() < 25, "{}", plan.stdout);
 
     site.pgretire("migrate").await.exits(0);
-    let run = Ran::without_deadline(site.command(&["run", "--once", "--json"])).await;
-    assert_eq!(run.exits(0).json()["retired"], PARTITIONS);
-    assert_eq!(site.days("t").await, RECENT);
+    // The server takes longer over each detach the more partitions there are, so the whole backlog would
+    // take minutes. The first drops, beside all the others, are the ones that could run out of locks.
+    let oldest_kept = -40 - PARTITIONS + DROPPED;
+    let from = site.date(oldest_kept).await;
+    site.pgretire(&format!("hold t --from {from} --note later")).await.exits(0);
+    let run = site.pgretire("run --once").await;
+    run.exits(0).says(&[&format!("dropped {DROPPED}; {} held", PARTITIONS - DROPPED)]);
+    assert!(run.stdout.lines().count() < DROPPED as usize + 10);
+    assert_eq!(site.days("t").await[0], oldest_kept);
     assert!(site.pgretire("status").await.exits(0).stdout.lines().count() < 25);
 }

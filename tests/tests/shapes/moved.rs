@@ -74,8 +74,9 @@ async fn holds_and_a_grace_survive_the_move() {
     site.assert_settled().await;
     site.pgretire("status").await.exits(0).says(&["t_m40", "kept until"]);
 
-    let day = async |n| site.value::<String>(&format!("SELECT (day({n}) AT TIME ZONE 'UTC')::date || 'Z'")).await;
-    site.pgretire(&format!("restore t --from {} --before {}", day(-40).await, day(-39).await)).await.exits(0);
+    site.pgretire(&format!("restore t --from {} --before {}", site.date(-40).await, site.date(-39).await))
+        .await
+        .exits(0);
     let site = moved_again(site).await;
     site.pgretire("shorten t --yes").await.exits(0);
     assert_carries_on(&site, &and_recent(&[-40])).await;

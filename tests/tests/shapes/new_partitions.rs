@@ -1,6 +1,6 @@
 //! New partitions match their parent and their siblings.
 
-use pgretire_tests::{DAILY, Deployment, Sql};
+use pgretire_tests::{DAILY, Deployment, Sql, daily};
 
 use crate::RECENT;
 
@@ -40,7 +40,7 @@ async fn a_table_of_another_role_fails_its_own_family_and_names_the_cause() {
     let (site, owner) = with_reader().await;
     site.daily_table("other", [-40, -1]).await;
     site.superuser().await.run(&format!("ALTER TABLE t OWNER TO {owner}")).await;
-    site.configure(format!("{DAILY}{}", DAILY.replace("families.t", "families.other").replace("public.t", "other")));
+    site.configure(format!("{DAILY}{}", daily("other")));
     site.maintain().await.exits(1).says(&["t: ", "permission denied"]);
     assert_eq!(site.days("other").await, RECENT);
 }
