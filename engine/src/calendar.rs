@@ -83,7 +83,13 @@ impl Calendar {
         let mut edges: Vec<_> = rows.iter().map(edge).collect();
         // An hour that the clock skips has no length.
         edges.dedup_by_key(|edge| edge.at);
-        let current = edges.partition_point(|edge| edge.at <= now) - 1;
+        // A time that the wall clock shows twice is read as the later instant, but rows bear it from the first.
+        let shown = rows
+            .iter()
+            .filter(|row| table.key == KeyKind::WallClock && row.get("shown"))
+            .map(|row| row.get("at"))
+            .fold(now, Moment::max);
+        let current = edges.partition_point(|edge| edge.at <= shown) - 1;
         edges.truncate(current + spec.premake as usize + 2);
 
         let horizon = rows[0].get("horizon");

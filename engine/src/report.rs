@@ -51,6 +51,9 @@ pub struct FamilyStatus {
     pub disagreements: Vec<Problem>,
     /// Whatever else an operator should know, such as that pg_partman manages the table too.
     pub notices: Vec<Problem>,
+    /// The notice that explains short coverage.
+    #[serde(skip)]
+    pub(crate) creation_trouble: Option<String>,
     /// The one notice that fails a check.
     #[serde(skip)]
     pub(crate) expired_strays: Option<Problem>,

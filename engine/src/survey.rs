@@ -25,6 +25,7 @@ pub(crate) struct Glance {
     pub signature: Signature,
     pub settled: Option<(String, Moment)>,
     pub covered_until: Option<Moment>,
+    pub trouble: Option<String>,
     pub ticked_at: Option<Moment>,
 }
 
@@ -45,6 +46,7 @@ impl Survey {
                 signature: Signature { revision: row.get("revision"), fingerprint: row.get("fingerprint") },
                 settled: row.get::<_, Option<String>>("settled_for").zip(row.get("settled_until")),
                 covered_until: row.get("covered_until"),
+                trouble: row.get("trouble"),
                 ticked_at: row.get("ticked_at"),
             };
             Some((name, glance))

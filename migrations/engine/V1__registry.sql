@@ -10,6 +10,8 @@ CREATE TABLE pgretire.families (
     settled_for   text,
     settled_until timestamptz,
     covered_until timestamptz,
+    -- What the last try at creating ahead waited for or failed on.
+    trouble       text,
     ticked_at     timestamptz
 );
 

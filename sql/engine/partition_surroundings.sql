@@ -4,7 +4,16 @@ WITH RECURSIVE tree AS (
     UNION ALL
     SELECT i.inhrelid FROM tree, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.oid OFFSET 0) i
 ), members AS MATERIALIZED (
-    SELECT c.* FROM tree, LATERAL (
+    -- The sequences that these tables own are dropped with them.
+    SELECT c.* FROM (
+        SELECT oid FROM tree
+        UNION ALL
+        SELECT objid FROM tree, LATERAL (
+            SELECT objid FROM pg_depend
+            WHERE refclassid = 'pg_class'::regclass AND refobjid = tree.oid AND classid = 'pg_class'::regclass
+              AND (SELECT relkind FROM pg_class WHERE oid = objid) = 'S' OFFSET 0
+        ) owned
+    ) tree, LATERAL (
         SELECT oid, reltype, relkind, (SELECT typarray FROM pg_type WHERE oid = reltype) AS array_type
         FROM pg_class WHERE oid = tree.oid OFFSET 0
     ) c

@@ -42,10 +42,8 @@ fn faults(family: &FamilyStatus, now: Moment, tolerance: Tolerance, margin: Dura
     }
     faults.extend(family.expired_strays.iter().map(|problem| (FindingKind::Overdue, problem.to_string())));
     if family.covered_until <= now + margin {
-        let message = format!(
-            "no partition takes rows from {} on; `pgretire run` creates it, or says why it cannot",
-            family.covered_until
-        );
+        let why = family.creation_trouble.as_deref().unwrap_or("`pgretire run` creates it, or says why it cannot");
+        let message = format!("no partition takes rows from {} on; {why}", family.covered_until);
         faults.push((FindingKind::Coverage, message));
     }
     faults.extend(family.disagreements.iter().map(|problem| (FindingKind::Disagreement, problem.to_string())));

@@ -9,7 +9,7 @@ use crate::pace::Pace;
 use crate::polite::Stop;
 use crate::session::Session;
 use crate::steps::{Inventory, Steps};
-use crate::survey::Survey;
+use crate::survey::{Glance, Survey};
 use crate::table::{Table, name_in};
 use crate::visit::Family;
 use crate::{BucketStatus, Engine, FamilyStatus, Hold, Moment, Outcome, Problem, Prospect, Result, Status, ddl};
@@ -62,8 +62,7 @@ impl Engine {
         let inspection = Inspection { session: &session, status: &status, detail, server_now: server.get(0), partman };
         let mut families = Vec::new();
         for family in &self.families {
-            let mut report =
-                FamilyStatus::blank(family, now, glances.get(&family.spec.name).and_then(|glance| glance.ticked_at));
+            let mut report = FamilyStatus::blank(family, now, glances.get(&family.spec.name));
             match self.inspect_family(&inspection, family, &mut report).await {
                 Err(error) if !session.is_alive().await => return Err(error),
                 inspected => report.refused = inspected.err().map(|error| error.to_string()),
@@ -88,7 +87,7 @@ impl Engine {
             steps.refuse_rivals().await?;
         }
         let lists_retired = detail == Detail::SizesAndRetired;
-        let inventory = steps.inventory(migrated, if lists_retired { RETIRED_LISTED } else { 1 }, now).await?;
+        let inventory = steps.inventory(migrated, if lists_retired { RETIRED_LISTED } else { 1 }).await?;
         let calendar = steps.calendar(&inventory, now).await?;
         let remarks = steps.remarks(&inventory, &calendar).await?;
 
@@ -110,7 +109,15 @@ impl Engine {
         report.to_create = calendar.missing.iter().map(|range| range.bounds()).collect();
         report.disagreements = inventory.disagreements;
         report.expired_strays.clone_from(&remarks.expired_strays);
-        let notices = [inspection.partman.notice(&table), remarks.refusal, remarks.open_end, remarks.expired_strays];
+        report.creation_trouble.take_if(|_| calendar.missing.is_empty());
+        let creation = report.creation_trouble.as_ref().map(|trouble| {
+            Problem::new(
+                format!("the last run {}{trouble}", if trouble.starts_with("waiting") { "was " } else { "" }),
+                "every run tries again",
+            )
+        });
+        let notices =
+            [creation, inspection.partman.notice(&table), remarks.refusal, remarks.open_end, remarks.expired_strays];
         report.notices = notices.into_iter().flatten().collect();
         Ok(())
     }
@@ -210,7 +217,7 @@ impl Inspection<'_> {
 }
 
 impl FamilyStatus {
-    fn blank(family: &Family, now: Moment, ticked_at: Option<Moment>) -> Self {
+    fn blank(family: &Family, now: Moment, glance: Option<&Glance>) -> Self {
         let spec = &family.spec;
         Self {
             name: spec.name.clone(),
@@ -219,7 +226,8 @@ impl FamilyStatus {
             retention: spec.retention,
             retire: spec.retire,
             refused: None,
-            ticked_at,
+            ticked_at: glance.and_then(|glance| glance.ticked_at),
+            creation_trouble: glance.and_then(|glance| glance.trouble.clone()),
             covered_until: now,
             buckets: Vec::new(),
             to_create: Vec::new(),

@@ -50,7 +50,7 @@ pub(crate) struct Inventory {
 }
 
 impl Inventory {
-    fn compare(partitions: Partitions, records: Vec<Record>, now: Moment) -> Self {
+    fn compare(partitions: Partitions, records: Vec<Record>) -> Self {
         let mut unclaimed: HashMap<_, _> =
             partitions.ranges.iter().map(|partition| (partition.oid, partition)).collect();
         let mut found = Self::default();
@@ -90,7 +90,7 @@ impl Inventory {
             }
             found.replaced.extend(displaced.map(|record| record.id));
             found.unadopted.push(partition.clone());
-            if partition.pending && now < partition.bounds.upper {
+            if partition.pending {
                 found.disagreements.push(left_pending(partition));
             }
         }
@@ -137,7 +137,7 @@ fn left_pending(partition: &Partition) -> Problem {
 
 impl Steps<'_> {
     /// Reads the catalog and, if `registered`, the registry with its `retired` newest retired buckets.
-    pub async fn inventory(&self, registered: bool, retired: i64, now: Moment) -> Result<Inventory> {
+    pub async fn inventory(&self, registered: bool, retired: i64) -> Result<Inventory> {
         let partitions = self.table.partitions(self.session).await?;
         let rows = if registered {
             self.session.rows(sql!("bucket_list"), &[&self.spec.name, &retired]).await?
@@ -152,7 +152,7 @@ impl Steps<'_> {
             clause: row.get("bound_clause"),
             stands: row.get("stands"),
         };
-        Ok(Inventory::compare(partitions, rows.iter().map(record).collect(), now))
+        Ok(Inventory::compare(partitions, rows.iter().map(record).collect()))
     }
 
     pub async fn calendar(&self, inventory: &Inventory, now: Moment) -> Result<Calendar> {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use tokio_postgres::error::SqlState;
+
 use super::Steps;
 use crate::calendar::Range;
 use crate::names::MAX_IDENTIFIER_BYTES;
 use crate::pace::Pace;
-use crate::polite::{Attempt, Commit, politely};
+use crate::polite::{Attempt, Commit, Stop, politely};
 use crate::table::Partitions;
 use crate::{Bucket, Error, Interval, Moment, Result, Step, TableName, ddl};
 
@@ -14,6 +16,17 @@ use crate::{Bucket, Error, Interval, Moment, Result, Step, TableName, ddl};
 const IMMINENT: Duration = Duration::from_secs(300);
 /// What the application may wait for such a bucket, since its inserts would otherwise fail.
 const URGENT_STALL: Duration = Duration::from_secs(10);
+
+/// More than the families that one engine can work on at once.
+const MAX_LOST_NAMES: u32 = 64;
+
+fn is_name_clash(error: &Error) -> bool {
+    let Error::Database(error) = error else { return false };
+    error.inner().as_db_error().is_some_and(|server| match *server.code() {
+        SqlState::UNIQUE_VIOLATION => server.schema() == Some("pg_catalog"),
+        ref code => *code == SqlState::DUPLICATE_TABLE,
+    })
+}
 
 /// The partitions that a new one is made after and beside.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +48,17 @@ impl Siblings {
 
 impl Steps<'_> {
     pub async fn create(&self, range: &Range, siblings: &Siblings, now: Moment, pace: &mut Pace) -> Attempt<Bucket> {
+        let mut lost = 0;
+        loop {
+            match self.try_create(range, siblings, now, pace).await {
+                // Two long names can shorten to the same one, and the other was not yet committed.
+                Err(Stop::Failed(error)) if lost < MAX_LOST_NAMES && is_name_clash(&error) => lost += 1,
+                created => return created,
+            }
+        }
+    }
+
+    async fn try_create(&self, range: &Range, siblings: &Siblings, now: Moment, pace: &mut Pace) -> Attempt<Bucket> {
         let imminent = range.from.at <= now + IMMINENT && now < range.to.at;
         let mut terms = self.terms(Step::Create, Commit::Durably);
         if imminent && siblings.default.is_none() {

@@ -9,7 +9,7 @@ use crate::pace::{Pace, doubled};
 use crate::polite::Stop;
 use crate::session::Session;
 use crate::survey::{Signature, Survey};
-use crate::{Bucket, Event, Failure, Moment, Outcome, Result, Settings, Step, telemetry};
+use crate::{Bucket, Event, Failure, Moment, Outcome, Result, Settings, Step, Wait, telemetry};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// Keeps a back-off of zero from becoming a busy loop.
@@ -88,6 +88,16 @@ impl<'a> Journal<'a> {
 
     pub fn last_outcome(&self) -> Option<&Outcome> {
         self.events.last().map(|event| &event.outcome)
+    }
+
+    /// What stood in the way of creating ahead.
+    pub fn creation_trouble(&self) -> Option<String> {
+        self.events.iter().map(|event| &event.outcome).find_map(|outcome| match outcome {
+            Outcome::Failed(Failure { step: Step::Create, .. }) | Outcome::Waiting(Wait { step: Step::Create, .. }) => {
+                Some(outcome.to_string())
+            }
+            _ => None,
+        })
     }
 
     pub fn is_elsewhere(&self) -> bool {

@@ -153,20 +153,24 @@ impl Family {
         let Some(synced) = &mut memory.synced else { return Ok(()) };
         telemetry::family_covered(&self.spec.name, synced.covered_until.since(survey.now));
 
-        let mut settled = None;
-        if !matches!(journal.errand.reach, Reach::Adopt | Reach::CreateAhead) {
+        if journal.errand.reach == Reach::Adopt {
+            return Ok(());
+        }
+        if journal.errand.reach != Reach::CreateAhead {
             let steps = self.steps(journal.session, journal.settings, &synced.table, journal.errand.deadline);
-            // Our own drop is no reason to read every partition again.
-            synced.signature.fingerprint -= retire::retire_one(steps, &mut memory.retirements, journal).await?;
-            settled = journal.nothing_to_do_until().map(|until| (synced.signature.with(&self.digest), until));
+            if let Some(retired) = retire::retire_one(steps, &mut memory.retirements, journal).await? {
+                synced.take_off(&retired);
+            }
         }
 
-        let recorded = survey.families.get(&self.spec.name).map(|glance| (&glance.settled, glance.covered_until));
-        if recorded != Some((&settled, Some(synced.covered_until))) {
+        let settled = journal.nothing_to_do_until().map(|until| (synced.signature.with(&self.digest), until));
+        let (name, covered_until, trouble) = (&self.spec.name, synced.covered_until, journal.creation_trouble());
+        let recorded = survey.families.get(name).map(|glance| (&glance.settled, glance.covered_until, &glance.trouble));
+        if recorded != Some((&settled, Some(covered_until), &trouble)) {
             let (settled_for, until) = settled.unzip();
             journal
                 .session
-                .rows(sql!("family_settle"), &[&self.spec.name, &settled_for, &until, &synced.covered_until])
+                .rows(sql!("family_settle"), &[name, &settled_for, &until, &covered_until, &trouble])
                 .await?;
         }
         Ok(())

@@ -44,12 +44,12 @@ async fn take(
 }
 
 /// Resumes the fenced buckets, then claims the oldest due one that nothing holds.
-/// Returns what its drop took off the family's fingerprint.
+/// Returns the bucket that it dropped, as it was at first.
 pub(super) async fn retire_one(
     steps: Steps<'_>,
     trials: &mut HashMap<i32, Trial>,
     journal: &mut Journal<'_>,
-) -> Result<i64> {
+) -> Result<Option<Observed>> {
     let retention = steps.spec.retention.sql();
     let candidates =
         steps.session.row(sql!("bucket_candidates"), &[&steps.spec.name, &journal.now, &retention]).await?;
@@ -65,19 +65,18 @@ pub(super) async fn retire_one(
     let (first, rest) = ids.split_at(ids.len().min(1));
     for page in first.chunks(1).chain(rest.chunks(PAGE)) {
         for seen in steps.observe(page).await? {
-            let (id, fingerprint) = (seen.id, seen.fingerprint);
             let retirement = Retirement { steps, journal, trials, around: None, objection: None };
-            match retirement.advance(seen).await? {
+            match retirement.advance(seen.clone()).await? {
                 Continue(()) => {}
-                Break(Ended::Unfinished) => return Ok(0),
+                Break(Ended::Unfinished) => return Ok(None),
                 Break(Ended::Retired) => {
-                    trials.remove(&id);
-                    return Ok(fingerprint.unwrap_or_default().into());
+                    trials.remove(&seen.id);
+                    return Ok(Some(seen));
                 }
             }
         }
     }
-    Ok(0)
+    Ok(None)
 }
 
 /// Why a visit looks at no more buckets.

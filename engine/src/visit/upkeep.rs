@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::journal::{Journal, Trial};
 use super::{Family, Memory, Reach};
 use crate::calendar::Range;
+use crate::observed::{Observed, Placement};
 use crate::pace::Pace;
 use crate::polite::{Attempt, Stop};
 use crate::steps::Siblings;
@@ -29,6 +30,14 @@ pub(super) struct Synced {
 impl Synced {
     pub fn is_current(&self, survey: &Survey, family: &str) -> bool {
         survey.now < self.until && survey.signature(family) == Some(self.signature)
+    }
+
+    /// Our own drop of an attached partition is no reason to read all the others again.
+    pub fn take_off(&mut self, retired: &Observed) {
+        match retired.fingerprint.filter(|_| retired.placement == Placement::Attached) {
+            Some(share) => self.signature.fingerprint -= i64::from(share),
+            None => self.until = Moment::Beginning,
+        }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -83,7 +92,7 @@ impl Family {
         let survey = Survey::take(session, &[&self.spec.name], &journal.settings.clock).await?;
         let signature = survey.signature(&self.spec.name).ok_or(Stop::Changed)?;
 
-        let inventory = steps.inventory(true, 1, now).await?;
+        let inventory = steps.inventory(true, 1).await?;
         let promised = steps.adopt(&inventory, now, pace).await?;
         let calendar = steps.calendar(&inventory, now).await?;
         let remarks = steps.remarks(&inventory, &calendar).await?;
