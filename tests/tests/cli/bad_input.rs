@@ -87,7 +87,7 @@ async fn what_only_the_database_shows_is_refused_with_its_line_too() {
     let site = with_table().await;
     site.run(
         "CREATE TABLE plain (id int PRIMARY KEY); CREATE TABLE keyless (id int);
-         CREATE TABLE listed (at date) PARTITION BY LIST (at); CREATE TABLE paired (at id int) PARTITION BY RANGE (at, id)",
+         CREATE TABLE listed (at date) PARTITION BY LIST (at); CREATE TABLE paired (at date, id int) PARTITION BY RANGE (at, id)",
     )
     .await;
     let sweep = |table: &str, condition: &str| plus(&format!("[sweeps.t]\ntable = '{table}'\nwhere = '{condition}'"));

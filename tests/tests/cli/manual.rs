@@ -4,25 +4,22 @@ use std::fs;
 
 use pgretire_tests::{Ran, pgretire};
 
+const PAGES: [&str; 3] = [
+    include_str!("../../../docs/configuration.md"),
+    include_str!("../../../docs/getting-started.md"),
+    include_str!("../../../docs/pg-partman.md"),
+];
+
 #[tokio::test]
-async fn every_config_file_in_the_manual_loads() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut examples = 0;
-    for page in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap() {
-        let page = page.unwrap().path();
-        if page.extension().is_none_or(|extension| extension != "md") {
-            continue;
-        }
-        let text = fs::read_to_string(&page).unwrap();
-        let blocks = text.split("```toml").skip(1).map(|rest| rest.split("```").next().unwrap());
-        for example in blocks.filter(|block| !block.contains("dependencies]")) {
-            let file = folder.path().join(page.with_extension("toml").file_name().unwrap());
+async fn the_config_files_in_the_manual_load() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for page in PAGES {
+        assert!(page.contains("```toml"));
+        for example in page.split("```toml").skip(1).map(|rest| rest.split("```").next().unwrap()) {
             fs::write(&file, example).unwrap();
             let mut load = pgretire();
-            load.args(["migrate", "--print", "--config"]).arg(file);
+            load.args(["migrate", "--print", "--config"]).arg(file.path());
             Ran::of(load).await.exits(0);
-            examples += 1;
         }
     }
-    assert!(examples > 0);
 }

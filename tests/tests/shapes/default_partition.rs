@@ -194,3 +194,55 @@ async fn unfinished_rows_hold_their_day_beside_a_default_partition() {
     site.maintain().await.exits(0).says(&["t_m40", "held"]);
     assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0));
 }
+
+#[tokio::test]
+async fn a_stray_row_moves_out_of_a_default_partition_that_is_itself_partitioned() {
+    let site = Deployment::new().await;
+    site.daily_table("t", [-40, -1]).await;
+    site.run(
+        "CREATE TABLE rest PARTITION OF t DEFAULT PARTITION BY LIST (state); CREATE TABLE rest_all PARTITION OF rest DEFAULT;
+         INSERT INTO t VALUES (7, day(0), 'stray')",
+    )
+    .await;
+    site.maintain().await.exits(0);
+    assert_eq!(site.days("t").await, RECENT);
+    assert_eq!(site.value::<i64>("SELECT count(*) FROM t WHERE id = 7 AND tableoid <> 'rest_all'::regclass").await, 1);
+}
+
+#[tokio::test]
+async fn stray_rows_that_break_a_key_of_the_siblings_stay_and_are_not_shown() {
+    let site = Deployment::new().await;
+    site.daily_table("t", [-40, -1, 0, 1, 2, 3]).await;
+    site.run(
+        "CREATE TABLE rest PARTITION OF t DEFAULT; ALTER TABLE t_3 ADD UNIQUE (state);
+         INSERT INTO t VALUES (7, day(4), 'secret'), (8, day(4), 'secret')",
+    )
+    .await;
+    site.maintain().await.exits(1).says(&["failed to create"]).omits("secret");
+    assert_eq!(site.value::<i64>("SELECT count(*) FROM rest").await, 2);
+    assert!(!site.exists("t_m40").await);
+}
+
+#[tokio::test]
+async fn a_rule_on_the_default_partition_neither_fires_nor_loses_a_stray_row() {
+    let site = with_default(Deployment::new().await).await;
+    site.run(
+        "INSERT INTO t VALUES (7, day(4)); CREATE TABLE erased (id bigint);
+         CREATE RULE erasure AS ON DELETE TO rest DO ALSO INSERT INTO erased VALUES (OLD.id)",
+    )
+    .await;
+    site.maintain().await;
+    assert_eq!(site.value::<i64>("SELECT count(*) FROM t WHERE id = 7").await, 1);
+    assert_eq!(site.value::<i64>("SELECT count(*) FROM erased").await, 0);
+}
+
+#[tokio::test]
+async fn a_default_partition_added_during_a_grace_does_not_stop_a_restore() {
+    let site = crate::table_with(&[-40]).await;
+    site.configure(format!("{DAILY}grace = '7 days'"));
+    site.maintain().await.exits(0);
+    site.run("CREATE TABLE rest PARTITION OF t DEFAULT").await;
+    let range = format!("--from {} --before {}", site.date(-40).await, site.date(-39).await);
+    site.pgretire(&format!("restore t {range}")).await.exits(0);
+    assert_eq!(site.days("t").await, and_recent(&[-40]));
+}

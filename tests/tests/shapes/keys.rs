@@ -131,3 +131,34 @@ async fn a_date_key_cannot_have_hourly_partitions() {
     site.configure(DAILY.replace("\"day\"", "\"hour\""));
     site.pgretire("migrate").await.exits(2).says(&["pgretire.toml:3: families.t.interval", "no hours"]);
 }
+
+#[tokio::test]
+async fn encoded_keys_may_have_open_or_extreme_bounds() {
+    let uuid = format!("lpad(to_hex({SECONDS} * 1000), 12, '0') || repeat('0', 20)");
+    for (key_type, key, unit, least, most) in [
+        ("bigint", SECONDS, "epoch_seconds", "MINVALUE", "MAXVALUE"),
+        ("bigint", SECONDS, "epoch_seconds", "0", "9223372036854775807"),
+        ("integer", SECONDS, "epoch_seconds", "-2147483648", "2147483647"),
+        ("uuid", &uuid, "uuidv7", "'00000000-0000-0000-0000-000000000000'", "'ffffffff-ffff-ffff-ffff-ffffffffffff'"),
+    ] {
+        let site = keyed(key_type, key).await;
+        site.run(&format!(
+            "CREATE TABLE first PARTITION OF t FOR VALUES FROM ({least}) TO (key(-32));
+             CREATE TABLE last PARTITION OF t FOR VALUES FROM (key(1)) TO ({most})"
+        ))
+        .await;
+        site.configure(format!("{DAILY}key = '{unit}'"));
+        site.maintain().await.exits(0).says(&["Created 0 partitions and dropped 2"]);
+        assert!(site.exists("last").await && site.exists("young").await, "{most}");
+        site.pgretire("status").await.exits(0).says(&["public.last", "active"]);
+    }
+}
+
+#[tokio::test]
+async fn a_key_may_be_a_domain() {
+    let site = Deployment::new().await;
+    site.run("CREATE DOMAIN instant AS timestamptz; CREATE TABLE t (id bigint, at instant, state text) PARTITION BY RANGE (at)").await;
+    site.add_days("t", [-40, -1]).await;
+    site.maintain().await.exits(0);
+    assert_eq!(site.days("t").await, crate::RECENT);
+}

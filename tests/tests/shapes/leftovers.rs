@@ -163,3 +163,54 @@ async fn a_parent_that_was_dropped_and_made_again_starts_afresh() {
     site.pgretire("run --once").await.exits(0);
     assert_eq!(site.days("t").await, and_recent(&[-5]));
 }
+
+#[tokio::test]
+async fn a_renamed_parent_keeps_its_holds() {
+    let site = registered().await;
+    site.pgretire(&format!("hold t --before {} --note n", site.date(-39).await)).await.exits(0);
+    site.run("ALTER TABLE t RENAME TO renamed").await;
+    site.configure(DAILY.replace("public.t", "renamed"));
+    site.pgretire("run --once").await.exits(0);
+    assert_eq!(site.days("renamed").await, and_recent(&[-40, -5]));
+}
+
+#[tokio::test]
+async fn a_table_that_cannot_be_restored_since_its_parent_changed_is_kept_and_held() {
+    let site = table_with(&[-40]).await;
+    site.configure(format!("{DAILY}grace = '7 days'"));
+    site.maintain().await.exits(0);
+    site.run("ALTER TABLE t ADD colour text").await;
+    let restore = format!("restore t --from {} --before {}", site.date(-40).await, site.date(-39).await);
+    site.pgretire(&restore).await.exits(1).says(&["colour"]);
+
+    site.configure(DAILY);
+    site.pgretire("shorten t --yes").await.exits(0);
+    site.pgretire("run --once").await;
+    site.run("ALTER TABLE t_m40 ADD colour text").await;
+    site.pgretire(&restore).await.exits(0);
+    assert_eq!(site.days("t").await, and_recent(&[-40]));
+}
+
+#[tokio::test]
+async fn a_table_attached_again_by_hand_during_its_grace_is_not_dropped_before_that_ends() {
+    let site = table_with(&[-40]).await;
+    site.configure(format!("{DAILY}grace = '7 days'"));
+    site.maintain().await.exits(0);
+    site.run("ALTER TABLE t ATTACH PARTITION t_m40 FOR VALUES FROM (day(-40)) TO (day(-39))").await;
+    site.pgretire("run --once").await.exits(0);
+    assert_eq!(site.value::<i64>("SELECT count(*) FROM t_m40").await, 1);
+}
+
+#[tokio::test]
+async fn a_foreign_partition_is_kept_and_named_while_later_days_go() {
+    let site = table_with(&[-39]).await;
+    let server = format!(
+        "CREATE FOREIGN DATA WRAPPER inert; CREATE SERVER cold FOREIGN DATA WRAPPER inert; GRANT USAGE ON FOREIGN SERVER cold TO {}",
+        site.name()
+    );
+    site.superuser().await.run(&server).await;
+    site.run("CREATE FOREIGN TABLE frozen PARTITION OF t FOR VALUES FROM (day(-40)) TO (day(-39)) SERVER cold").await;
+    site.maintain().await.exits(0).says(&["frozen", "held", "foreign"]);
+    site.pgretire("status").await.exits(0).says(&["frozen", "foreign"]);
+    assert_eq!(site.days("t").await, and_recent(&[-40]));
+}

@@ -10,6 +10,7 @@ mod leftovers;
 mod many;
 mod moved;
 mod names;
+mod nested;
 mod new_partitions;
 mod sessions;
 

@@ -180,3 +180,28 @@ async fn days_sub_partitioned_by_range_still_go_while_creating_ahead_is_refused_
     site.maintain().await.exits(1).says(&["sub-partitioned by range"]);
     assert_eq!(site.days("t").await, [0]);
 }
+
+#[tokio::test]
+async fn a_new_partition_is_in_the_schema_of_its_siblings_and_takes_none_of_their_checks() {
+    let (site, _) = with_reader().await;
+    site.run("CREATE SCHEMA parts; ALTER TABLE t_0 ADD CHECK (at < day(1)); ALTER TABLE t_0 SET SCHEMA parts").await;
+    site.maintain().await.exits(0);
+    assert_same(&site, "parts.t_0", "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = $t").await;
+    site.run("INSERT INTO t VALUES (1, day(4))").await;
+}
+
+#[tokio::test]
+async fn a_new_partition_grants_nothing_that_was_revoked_from_its_siblings() {
+    let (site, reader) = with_reader().await;
+    site.run(&format!("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader}")).await;
+    site.maintain().await.exits(0);
+    assert!(!site.value::<bool>(&format!("SELECT has_table_privilege('{reader}', {NEWEST}, 'SELECT')")).await);
+}
+
+#[tokio::test]
+async fn a_check_that_is_not_valid_yet_does_not_stop_creating_ahead() {
+    let (site, _) = with_reader().await;
+    site.run("ALTER TABLE t ADD CONSTRAINT positive CHECK (id > 0) NOT VALID").await;
+    site.maintain().await.exits(0);
+    assert!(site.connect().await.error("INSERT INTO t VALUES (0, day(4))").await.contains("positive"));
+}
