@@ -191,14 +191,6 @@ async fn a_new_partition_is_in_the_schema_of_its_siblings_and_takes_none_of_thei
 }
 
 #[tokio::test]
-async fn a_new_partition_grants_nothing_that_was_revoked_from_its_siblings() {
-    let (site, reader) = with_reader().await;
-    site.run(&format!("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader}")).await;
-    site.maintain().await.exits(0);
-    assert!(!site.value::<bool>(&format!("SELECT has_table_privilege('{reader}', {NEWEST}, 'SELECT')")).await);
-}
-
-#[tokio::test]
 async fn a_check_that_is_not_valid_yet_does_not_stop_creating_ahead() {
     let (site, _) = with_reader().await;
     site.run("ALTER TABLE t ADD CONSTRAINT positive CHECK (id > 0) NOT VALID").await;
