@@ -73,8 +73,27 @@ async fn a_batch_that_locked_the_bucket_row_for_share_stops_the_fence_too() {
     }
 }
 
-/// A retry that moves rows back writes the parent, and the engine raises no fence behind a long
-/// transaction there. The check alone leaves the claim as the only thing between it and the drop.
+#[tokio::test]
+async fn a_retry_that_is_moving_rows_back_keeps_both_weeks() {
+    let service = Service::new().await;
+    let batch = service.archived().await;
+    service.go_to(due(0)).await;
+    let mut client = service.db.connect().await;
+    let writer = client.transaction().await.unwrap();
+    service.batches.retry_requests(&writer, batch, &[2]).await.unwrap();
+    for family in [ARCHIVE, TEMPLATES] {
+        let events = service.engine(&[family]).tick().await.unwrap().events;
+        assert!(events.iter().any(|event| matches!(event.outcome, Outcome::Waiting(_))), "{events:?}");
+    }
+    writer.commit().await.unwrap();
+
+    let left = service.retire(&[ARCHIVE, TEMPLATES]).await;
+    assert!([ARCHIVE, TEMPLATES].iter().all(|family| guard_words(&left, family, 0).starts_with("unfinished batch")));
+    assert_eq!(service.results(batch).await, results_without(&[2]));
+}
+
+/// The engine waits for the parent's users before it claims. This writer only checks and so is none
+/// of them, which leaves its admission as the only thing between it and the drop.
 #[tokio::test]
 async fn a_retry_committed_while_the_claim_waits_stops_the_fence_of_either_week() {
     for level in LEVELS {
