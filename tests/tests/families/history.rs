@@ -33,6 +33,12 @@ pub async fn rows_read(service: &Service) -> i64 {
     let db = service.db.connect().await;
     db.run(&format!("SELECT pg_terminate_backend(pid, 60000) {others}")).await;
     service.db.pool().retain(|_, _| false);
+    // Before version 15 the counts arrive through a collector, in order: wait for one sent after them.
+    db.run("CREATE TABLE IF NOT EXISTS marker ()").await;
+    let scans = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'marker'";
+    let before: i64 = db.value(scans).await;
+    service.db.run("SELECT FROM marker").await;
+    service.db.wait_until(&format!("SELECT ({scans}) > {before}")).await;
     let read = "SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables WHERE schemaname = 'batch')::bigint
                      + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = 'batch')::bigint";
     db.value(read).await
@@ -46,7 +52,12 @@ async fn a_tick_reads_no_finished_batch_however_stale_the_statistics() {
         let (holder, deleted) = (service.running().await, service.archived().await);
         service.ok(async |b, tx| b.delete_batch(tx, deleted).await).await;
         if analyzed {
+            // The statistics date from when all of these were running.
+            let history = "WHERE owner = 'history'";
+            service.db.run(&format!("UPDATE batch.batches SET counts_frozen_at = NULL {history}")).await;
             service.db.run("ANALYZE batch.files, batch.batches, batch.request_templates").await;
+            service.db.run(&format!("UPDATE batch.batches SET counts_frozen_at = created_at {history}")).await;
+            service.db.run("VACUUM batch.batches").await;
         }
         service.go_to(due(0)).await;
         let before = rows_read(&service).await;
@@ -63,15 +74,20 @@ async fn a_tick_reads_no_finished_batch_however_stale_the_statistics() {
 
 #[tokio::test]
 async fn working_on_a_page_of_a_large_new_batch_reads_only_that_page() {
+    work_on_a_page("ALTER TABLE batch.requests SET (autovacuum_enabled = off)").await;
+    work_on_a_page("ANALYZE batch.requests").await;
+}
+
+async fn work_on_a_page(statistics: &str) {
     let service = Service::new().await;
     service.running().await;
-    service.db.run("ANALYZE batch.requests").await;
+    service.db.run(statistics).await;
     let lines = vec!["line"; 20_000];
     let file = service.ok(async |b, tx| b.upload(tx, pgretire_families::Upload::by("ada"), &lines).await).await;
     let batch = service.create(file.id).await;
     let before = rows_read(&service).await;
 
-    let page = pgretire_families::Page { after: 10_000, size: 10 };
+    let page = pgretire_families::Page { after: 10_000, size: 100 };
     service
         .ok(async |b, tx| {
             let pending = b.pending(tx, batch, page).await?;
@@ -82,5 +98,5 @@ async fn working_on_a_page_of_a_large_new_batch_reads_only_that_page() {
         })
         .await;
     let read = rows_read(&service).await - before;
-    assert!((10..1_000).contains(&read), "{read} rows were read");
+    assert!((100..2_000).contains(&read), "{read} rows were read");
 }
