@@ -1,7 +1,8 @@
 -- The columns of the table or view $1, each with the plain table and the column that it shows, if it does.
 -- Only a view's rewrite rule records that. The outermost select list comes last in it.
 WITH origins AS (
-    SELECT DISTINCT ON (m.part[1]) m.part[1]::smallint AS attnum, m.part[2]::oid AS source, m.part[3]::smallint AS source_attnum
+    SELECT DISTINCT ON (m.part[1])
+           m.part[1]::smallint AS attnum, m.part[2]::oid AS source, m.part[3]::smallint AS source_attnum
     FROM pg_rewrite r,
          regexp_matches(r.ev_action::text,
              ':resno (\d+) :resname \S+ :ressortgroupref \d+ :resorigtbl (\d+) :resorigcol (-?\d+)', 'g')

@@ -73,34 +73,27 @@ BEGIN
     RETURN created;
 END $$;
 
--- The three arrays run side by side.
+-- The three arrays run side by side. It makes one index probe an answer: as a join, the planner would
+-- go by statistics that never know a new batch, and read all of it.
 CREATE FUNCTION batch.record(batch_id bigint, lines integer[], successes boolean[], results text[])
-RETURNS batch.batches LANGUAGE plpgsql VOLATILE AS $$
+RETURNS batch.batches LANGUAGE plpgsql VOLATILE SET enable_seqscan = off AS $$
 DECLARE
     changed batch.batches;
-    answered record;
+    given record;
 BEGIN
     IF (batch.check_batch(batch_id)).finished THEN
         PERFORM batch.refuse('batch_finished');
     END IF;
-    -- The batch is joined rather than given as a constant. The statistics never know a new batch, so
-    -- the planner would take it for one row, and read all of it.
-    WITH recorded AS (
+    FOR given IN SELECT * FROM unnest(lines, successes, results) AS answers (line, succeeded, result) LOOP
         UPDATE batch.requests r SET succeeded = given.succeeded, result = given.result
-        FROM unnest(array_fill($1, ARRAY[coalesce(cardinality(lines), 0)]), lines, successes, results)
-            AS given (batch_id, line, succeeded, result)
-        WHERE r.batch_id = given.batch_id AND r.line = given.line AND r.succeeded IS NULL
-          AND given.succeeded IS NOT NULL AND given.result IS NOT NULL
-        RETURNING r.succeeded
-    )
-    SELECT count(*) FILTER (WHERE succeeded) AS succeeded, count(*) FILTER (WHERE NOT succeeded) AS failed
-    INTO answered FROM recorded;
-    IF answered.succeeded + answered.failed
-        IS DISTINCT FROM greatest(cardinality(lines), cardinality(successes), cardinality(results))
-    THEN
-        PERFORM batch.refuse('request_not_pending');
-    END IF;
-    UPDATE batch.batches b SET succeeded = b.succeeded + answered.succeeded, failed = b.failed + answered.failed
+        WHERE r.batch_id = $1 AND r.line = given.line AND r.succeeded IS NULL;
+        IF NOT FOUND OR given.succeeded IS NULL OR given.result IS NULL THEN
+            PERFORM batch.refuse('request_not_pending');
+        END IF;
+    END LOOP;
+    UPDATE batch.batches b
+    SET succeeded = b.succeeded + (SELECT count(*) FROM unnest(successes) success WHERE success),
+        failed = b.failed + (SELECT count(*) FROM unnest(successes) success WHERE NOT success)
     WHERE b.id = $1 RETURNING * INTO changed;
     RETURN changed;
 END $$;
