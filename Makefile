@@ -22,7 +22,7 @@ soak:
 
 bench:
 	@scripts/install postgresql pg_partman pg-partsmith
-	PATH="$$PATH:$(CURDIR)/target/peers/bin" cargo bench --workspace
+	PATH="$$PATH:$(CURDIR)/target/peers/bin" cargo bench --workspace --bench suite -- $(PARTS)
 
 lint:
 	@scripts/install shellcheck promtool

@@ -12,18 +12,20 @@ mod idle;
 mod measure;
 mod memory;
 mod stall;
+mod sweeps;
 mod tools;
 
 use std::path::Path;
 
 use pgretire_tests::{Options, binaries_with_extension, start_server};
 
-const PARTS: [&str; 7] = ["stall", "idle", "backlog", "admit", "batches", "commands", "memory"];
+const PARTS: [&str; 8] = ["stall", "idle", "backlog", "admit", "batches", "sweeps", "commands", "memory"];
 
 #[tokio::main]
 async fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let Some(unknown) = wanted.iter().find(|part| !PARTS.contains(&part.as_str())) {
+    if let [mode, url] = &wanted[..] && mode == "drain" { return sweeps::drain_and_print_peak(url).await; }
+if let Some(unknown) = wanted.iter().find(|part| !PARTS.contains(&part.as_str())) {
         panic!("there is no part {unknown:?}; choose from {PARTS:?}");
     }
     let options = Options::default()
@@ -47,7 +49,8 @@ async fn main() {
             "backlog" => panels.push(backlog::run(&server).await),
             "admit" => admit::run(&server).await,
             "batches" => batches::run(&server).await,
-            "commands" => commands::run(&server).await,
+            "sweeps" => sweeps::run(&server).await,
+"commands" => commands::run(&server).await,
             _ => memory::run(&server).await,
         }
     }

@@ -1,18 +1,17 @@
 //! A declared sweep and the outbox, each beside the loop that one would write by hand.
-//!
-//! `cargo bench --bench sweeps` prints medians; `-- ROWS` sets the size of the backlog.
 
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use pgretire::{BoxError, DeclaredSweep, Handler, Item, Queue, Schema, Sweep, SweepSettings, Sweeper, async_trait};
-use pgretire_tests::{Options, Sql, TestDb, pool};
+use pgretire_tests::{Server, Sql, TestDb, pool};
 use tokio_postgres::Client;
 
+use crate::measure::{heading, median, peak_megabytes, row};
+
 const ROUNDS: usize = 3;
-const DEFAULT_ROWS: u64 = 300_000;
+const ROWS: u64 = 500_000;
 
 #[derive(Clone, Copy)]
 enum Work {
@@ -31,44 +30,33 @@ impl Handler for Discard {
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let arguments: Vec<String> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [mode, url] = &arguments[..]
-        && mode == "drain"
-    {
-        drain(url).await;
-        // Unlike `getrusage`, this does not inherit the parent's peak.
-        let status = fs::read_to_string("/proc/self/status").expect("memory is measured on Linux");
-        return println!("{}", status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap());
-    }
-    let rows = arguments.first().map_or(DEFAULT_ROWS, |rows| rows.parse().expect("a number of rows"));
-    let db = TestDb::dedicated(Options::default().setting("fsync", "on").setting("autovacuum", "off")).await;
+pub async fn run(server: &Arc<Server>) {
+    let db = TestDb::on(server).await;
     Schema::engine().migrate(&db.pool()).await.unwrap();
-
-    println!(
-        "{:<34} {:>12} {:>12} {:>6} {:>7}",
-        format!("{rows} rows"),
-        "by hand /s",
-        "pgretire /s",
-        "ratio",
-        "target"
-    );
-    for (label, work, target) in [
-        ("declared sweep", Work::Rows("id"), "0.5"),
-        ("declared sweep, composite key", Work::Rows("tenant, id"), "0.5"),
-        ("outbox, 1 key", Work::Items(1), "2"),
-        ("outbox, 100 keys", Work::Items(100), "2"),
-        ("outbox, 100 items a key", Work::Items(rows / 100), "2"),
-        ("outbox, a key for each item", Work::Items(rows), "-"),
+    heading("Sweeps and the outbox, 500,000 rows", &["work", "by hand, rows/s", "pgretire, rows/s", "ratio"]);
+    for (label, work) in [
+        ("declared sweep", Work::Rows("id")),
+        ("declared sweep, composite key", Work::Rows("tenant, id")),
+        ("outbox, 1 key", Work::Items(1)),
+        ("outbox, 10 interleaved keys", Work::Items(10)),
+        ("outbox, 100 interleaved keys", Work::Items(100)),
+        ("outbox, 5,000 interleaved keys", Work::Items(5_000)),
+        ("outbox, a key for each item", Work::Items(ROWS)),
     ] {
-        let (by_hand, ours) = compare(&db, work, rows).await;
-        println!("{label:<34} {by_hand:>12.0} {ours:>12.0} {:>6.2} {target:>7}", ours / by_hand);
+        let (by_hand, ours) = compare(&db, work, ROWS).await;
+        row(label, [format!("{by_hand:.0}"), format!("{ours:.0}"), format!("{:.2}", ours / by_hand)]);
     }
+    heading("Peak memory of a sweeping process", &["work", "100,000 rows", "1,000,000 rows"]);
     for (label, work) in [("declared sweep", Work::Rows("id")), ("outbox", Work::Items(10))] {
-        let (small, large) = (peak_memory(&db, work, rows / 10).await, peak_memory(&db, work, rows).await);
-        println!("{label}: peak memory at ten times the backlog: {:.2} times", large / small);
+        let peaks = [peak_memory(&db, work, 100_000).await, peak_memory(&db, work, 1_000_000).await];
+        row(label, peaks.map(|peak| format!("{peak:.1} MB")));
     }
+}
+
+/// What the child of [`peak_memory`] does.
+pub async fn drain_and_print_peak(url: &str) {
+    drain(url).await;
+    println!("{}", peak_megabytes(std::process::id()).expect("memory is measured on Linux"));
 }
 
 /// The median rates by hand and by the sweeper, which take turns so that noise hits both.
@@ -153,7 +141,7 @@ async fn drain(url: &str) -> u64 {
 /// The peak of a process that does nothing but drain the backlog.
 async fn peak_memory(db: &TestDb, work: Work, rows: u64) -> f64 {
     fill(db, work, rows, "swept").await;
-    let child = Command::new(env::current_exe().unwrap()).args(["drain", &db.url()]).output().unwrap();
+    let child = Command::new(std::env::current_exe().unwrap()).args(["drain", &db.url()]).output().unwrap();
     assert!(db.value::<bool>("SELECT NOT EXISTS (TABLE swept) AND NOT EXISTS (TABLE pgretire.outbox)").await);
     String::from_utf8_lossy(&child.stdout).trim().parse().unwrap()
 }
@@ -162,9 +150,4 @@ async fn rate(rows: u64, work: impl Future<Output = u64>) -> f64 {
     let began = Instant::now();
     assert_eq!(work.await, rows, "both sides do the same work");
     rows as f64 / began.elapsed().as_secs_f64()
-}
-
-fn median(mut rates: Vec<f64>) -> f64 {
-    rates.sort_by(f64::total_cmp);
-    rates[rates.len() / 2]
 }
