@@ -2,6 +2,8 @@
 -- partition $2 has of its own. With no partition to copy, $2 is the parent.
 WITH parent AS (SELECT * FROM pg_class WHERE oid = $1),
 model AS (SELECT * FROM pg_class WHERE oid = $2 AND oid <> $1),
+-- Row security on a table above hides rows as the parent's own does.
+above AS (SELECT c.* FROM pg_partition_ancestors($1::oid::regclass) JOIN pg_class c ON c.oid = relid),
 grants AS (
     SELECT NULL::name AS attname, acl.* FROM model, aclexplode(relacl) acl
     UNION ALL
@@ -32,17 +34,17 @@ SELECT statement FROM (
     UNION ALL
     -- Policies bind only queries on their own table. Without any, row security shows a direct reader nothing.
     SELECT 5, format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', $3)
-    WHERE EXISTS (SELECT 1 FROM pg_class WHERE oid IN ($1, $2) AND relrowsecurity)
+    WHERE EXISTS (SELECT 1 FROM above WHERE relrowsecurity) OR (SELECT relrowsecurity FROM model)
     UNION ALL
     SELECT 5, format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', $3)
-    WHERE EXISTS (SELECT 1 FROM pg_class WHERE oid IN ($1, $2) AND relforcerowsecurity)
+    WHERE EXISTS (SELECT 1 FROM above WHERE relforcerowsecurity) OR (SELECT relforcerowsecurity FROM model)
     UNION ALL
     SELECT 6, format('CREATE POLICY %I ON %s AS %s FOR %s TO %s', p.policyname, $3, p.permissive, p.cmd,
                      (SELECT string_agg(quote_ident(role), ', ') FROM unnest(p.roles) AS role))
               || concat(' USING (' || p.qual || ')', ' WITH CHECK (' || p.with_check || ')')
-    FROM parent, model JOIN pg_namespace n ON n.oid = model.relnamespace
+    FROM model JOIN pg_namespace n ON n.oid = model.relnamespace
     JOIN pg_policies p ON p.schemaname = n.nspname AND p.tablename = model.relname
-    WHERE NOT parent.relrowsecurity
+    WHERE NOT EXISTS (SELECT 1 FROM above WHERE relrowsecurity)
     UNION ALL
     SELECT 7, format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(attname) || ')', $3,
                      CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,

@@ -24,8 +24,12 @@ const PARTS: [&str; 8] = ["stall", "idle", "backlog", "admit", "batches", "sweep
 #[tokio::main]
 async fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [mode, url] = &wanted[..] && mode == "drain" { return sweeps::drain_and_print_peak(url).await; }
-if let Some(unknown) = wanted.iter().find(|part| !PARTS.contains(&part.as_str())) {
+    if let [mode, url] = &wanted[..]
+        && mode == "drain"
+    {
+        return sweeps::drain_and_print_peak(url).await;
+    }
+    if let Some(unknown) = wanted.iter().find(|part| !PARTS.contains(&part.as_str())) {
         panic!("there is no part {unknown:?}; choose from {PARTS:?}");
     }
     let options = Options::default()
@@ -50,7 +54,7 @@ if let Some(unknown) = wanted.iter().find(|part| !PARTS.contains(&part.as_str())
             "admit" => admit::run(&server).await,
             "batches" => batches::run(&server).await,
             "sweeps" => sweeps::run(&server).await,
-"commands" => commands::run(&server).await,
+            "commands" => commands::run(&server).await,
             _ => memory::run(&server).await,
         }
     }
