@@ -1,5 +1,24 @@
 //! Deletes expired PostgreSQL data by dropping whole time partitions: never early, never in the
 //! application's way, never silently stuck.
+//!
+//! Describe each partitioned table with a [`FamilySpec`], and run an [`Engine`] beside your own work.
+//! Writers that make old data matter again call [`admit`] first. Row work that cannot wait for a
+//! drop belongs to a [`Sweeper`].
+//!
+//! ```no_run
+//! use pgretire::{Engine, FamilySpec, Interval, Schema, Settings, Unfinished};
+//!
+//! async fn retain(pool: deadpool_postgres::Pool, shutdown: impl Future<Output = ()>) -> Result<(), pgretire::BoxError> {
+//!     let events = FamilySpec::new("events", "public.events", Interval::Week, "30 days".parse()?)
+//!         .guard(Unfinished::new("state <> 'done'"))
+//!         .retire(true);
+//!     Schema::engine().migrate(&pool).await?;
+//!     Ok(Engine::new(pool, vec![events], Settings::default())?.run(shutdown).await?)
+//! }
+//! ```
+//!
+//! The library spawns no task, reads no environment, installs no subscriber, recorder or signal
+//! handler, and migrates only when asked.
 
 /// The text of a statement in `sql/`.
 macro_rules! sql {
