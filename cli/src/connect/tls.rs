@@ -67,6 +67,7 @@ fn client_config(
     roots: Option<Vec<CertificateDer<'static>>>,
     mode: &str,
 ) -> Result<ClientConfig> {
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is far quicker to build than aws-lc")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let verifier = Verifier::new(roots, mode == "verify-full", algorithms);

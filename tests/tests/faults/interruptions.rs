@@ -163,6 +163,10 @@ async fn strike(server: &Arc<Server>, fault: Fault, point: &str, acts: &[Act]) {
     }
     // The blocker is still there, so a statement that outlived its engine would still be waiting.
     assert_nothing_left(&db, &pool).await;
+    if matches!(fault, Fault::DropTheFuture | Fault::KillTheProcess) {
+        // That is only the backstop, and takes seconds: the server must notice the closed connection.
+        assert!(!server.log().contains("due to lock timeout"));
+    }
     drop(waiting);
 
     let rescuer = site::engine(pgretire_tests::pool(&db.url(), 4), site::family().premake(premake));
@@ -188,8 +192,11 @@ async fn play(db: &TestDb, victim: &mut Victim, act: Act) -> Option<(Client, i32
         Act::LeavePending => {
             let _reader = db.begin("LOCK ONLY events IN ACCESS SHARE MODE").await;
             let detacher = db.connect().await;
-            detacher.run("SET lock_timeout = '100ms'").await;
-            detacher.error("ALTER TABLE events DETACH PARTITION week1 CONCURRENTLY").await;
+            let pid = detacher.pid().await;
+            tokio::join!(detacher.error("ALTER TABLE events DETACH PARTITION week1 CONCURRENTLY"), async {
+                db.wait_until_blocked(pid).await;
+                db.run(&format!("SELECT pg_cancel_backend({pid})")).await;
+            });
             assert!(db.value::<bool>("SELECT bool_or(inhdetachpending) FROM pg_inherits").await);
         }
         // A slow machine can miss the second for which the victim waits; a new blocker makes it queue again.
