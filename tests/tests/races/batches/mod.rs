@@ -1,0 +1,207 @@
+//! The model of a batch service: its files and batches as their writers were told they are.
+
+mod checks;
+mod requests;
+mod vocabulary;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use pgretire::{Clock, FamilySpec, Sweep};
+use pgretire_families::{BatchConfig, Batches};
+use pgretire_tests::TestDb;
+use tokio_postgres::Transaction;
+
+use self::requests::Request;
+use self::vocabulary::Call;
+pub use self::vocabulary::{histories, histories_with_sweeps};
+use crate::calendar::{Expiry, Family, Time, Week};
+use crate::history::Deployment;
+use crate::model::{Look, Model, Occasion, Reply, Tally};
+use crate::snapshot::Snapshot;
+
+/// The length of every file.
+const LINES: i32 = 3;
+const OWNERS: [&str; 2] = ["ada", "bob"];
+
+#[derive(Clone, Debug)]
+pub struct File {
+    owner: &'static str,
+    /// Its stored object's key, and the text of its lines.
+    name: String,
+    uploaded_at: Time,
+    expires_at: Time,
+    deleted: bool,
+}
+
+impl File {
+    fn week(&self) -> Week {
+        Family::Templates.at(self.uploaded_at)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    owner: &'static str,
+    file: i64,
+    created_at: Time,
+    /// By line. Those that are missing are pending.
+    answers: BTreeMap<i32, String>,
+    /// The lines that were retried since it last finished.
+    retried: Vec<i32>,
+    /// The first archive week that was seen, whether a writer or a sweep chose it.
+    archive: Option<Week>,
+    finished: bool,
+    deleted: bool,
+}
+
+impl Batch {
+    fn is_unfinished(&self) -> bool {
+        !self.finished && !self.deleted
+    }
+
+    /// The archive weeks that its requests count as data of.
+    fn weeks(&self) -> impl Iterator<Item = Week> {
+        [Family::Archive.at(self.created_at)].into_iter().chain(self.archive)
+    }
+}
+
+pub enum Effect {
+    Uploaded(i64, File),
+    Created(i64, Batch),
+    Finished {
+        batch: i64,
+        answers: Vec<(i32, String)>,
+    },
+    Archived {
+        batch: i64,
+        week: Week,
+    },
+    Retried {
+        batch: i64,
+        line: Option<i32>,
+        archive: Option<Week>,
+    },
+    FileDeleted(i64),
+    BatchDeleted(i64),
+    Enqueued(String),
+    /// By how many files and batches.
+    Miscounted(&'static str, [i64; 2]),
+    Nothing,
+}
+
+#[derive(Clone, Default)]
+pub struct Service {
+    files: BTreeMap<i64, File>,
+    batches: BTreeMap<i64, Batch>,
+    /// The items that writers put into the outbox themselves.
+    enqueued: BTreeSet<String>,
+    delivered: BTreeSet<String>,
+    /// How far off an owner's counts were made, until a recount is seen to have mended them.
+    miscounts: BTreeMap<&'static str, [i64; 2]>,
+    /// The latest look that showed each file's and batch's rows, and how many there were.
+    rows_seen: BTreeMap<(Family, i64), (usize, usize)>,
+    /// The files and batches that were seen erased.
+    erased: BTreeSet<(Family, i64)>,
+    requests_made: usize,
+}
+
+fn batches(max_expiry: Expiry, [retire_archive, retire_templates]: [bool; 2], clock: &Clock) -> Batches {
+    let config = BatchConfig {
+        retire_archive,
+        retire_templates,
+        premake: 1,
+        archive_after: Duration::ZERO,
+        recount_every: Duration::from_secs(1),
+        find_orphans_every: Duration::from_secs(1),
+        clock: clock.clone(),
+        ..BatchConfig::new(max_expiry.seconds())
+    };
+    Batches::new(config).unwrap()
+}
+
+impl Service {
+    fn batch(&mut self, id: i64) -> &mut Batch {
+        self.batches.get_mut(&id).unwrap()
+    }
+
+    fn is_being_read(&self, file: i64) -> bool {
+        self.batches.values().any(|batch| batch.file == file && batch.is_unfinished())
+    }
+}
+
+impl Model for Service {
+    type Call = Call;
+    type Request = Request;
+    type Effect = Effect;
+
+    const FAMILIES: &[Family] = &[Family::Archive, Family::Templates];
+
+    async fn install(&self, db: &TestDb) {
+        batches(Expiry::Short, [false; 2], &Clock::default()).migrate(&db.pool()).await.unwrap();
+        db.run(include_str!("harness.sql")).await;
+    }
+
+    fn specs(&self, deployment: Deployment, clock: &Clock) -> Vec<FamilySpec> {
+        batches(deployment.expiry, deployment.flags, clock).specs()
+    }
+
+    fn sweeps(&self, clock: &Clock) -> Vec<Arc<dyn Sweep>> {
+        batches(Expiry::Short, [true; 2], clock).sweeps()
+    }
+
+    fn request(&mut self, call: &Call, occasion: Occasion) -> Option<Request> {
+        self.requests_made += 1;
+        Request::new(self, call, occasion)
+    }
+
+    async fn perform(request: Request, transaction: &Transaction<'_>) -> Result<Reply<Effect>> {
+        request.perform(transaction).await
+    }
+
+    fn commit(&mut self, effect: Effect, tally: &mut Tally) {
+        match effect {
+            Effect::Uploaded(id, file) => drop(self.files.insert(id, file)),
+            Effect::Created(id, batch) => drop(self.batches.insert(id, batch)),
+            Effect::Finished { batch, answers } => {
+                let batch = self.batch(batch);
+                batch.answers.extend(answers);
+                (batch.finished, batch.retried) = (true, Vec::new());
+            }
+            Effect::Archived { batch, week } => drop(self.batch(batch).archive.get_or_insert(week)),
+            Effect::Retried { batch, line, archive } => {
+                tally.add_if(archive.is_some(), "an archived batch is retried");
+                let batch = self.batch(batch);
+                for line in line.map_or(1..=LINES, |line| line..=line) {
+                    batch.answers.remove(&line);
+                    batch.retried.push(line);
+                }
+                (batch.finished, batch.archive) = (false, batch.archive.or(archive));
+            }
+            Effect::FileDeleted(file) => self.files.get_mut(&file).unwrap().deleted = true,
+            Effect::BatchDeleted(batch) => self.batch(batch).deleted = true,
+            Effect::Enqueued(item) => drop(self.enqueued.insert(item)),
+            Effect::Miscounted(owner, by) => drop(self.miscounts.insert(owner, by)),
+            Effect::Nothing => {}
+        }
+    }
+
+    fn needs(&self) -> BTreeSet<Week> {
+        let unfinished = self.batches.values().filter(|batch| batch.is_unfinished());
+        unfinished.flat_map(|batch| batch.weeks().chain([self.files[&batch.file].week()])).collect()
+    }
+
+    fn promised(&self, week: Week) -> Time {
+        self.files.values().filter(|file| file.week() == week).map(|file| file.expires_at).max().unwrap_or_default()
+    }
+
+    fn check(&mut self, look: &Look<'_>, tally: &mut Tally) -> Result<()> {
+        checks::check(self, look, tally)
+    }
+
+    fn check_swept(&self, snapshot: &Snapshot) -> Result<()> {
+        checks::check_swept(self, snapshot)
+    }
+}

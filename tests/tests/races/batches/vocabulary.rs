@@ -1,0 +1,171 @@
+//! What the writers of a batch service do, and the histories in which they do it.
+
+use proptest::option::weighted;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::{LINES, OWNERS};
+use crate::calendar::Expiry;
+use crate::history::{Op, Pause, SWEEPERS};
+use crate::phrases::{
+    Phrase, Vocabulary, around, chain, committed, expiry, hold, one, paused, race, repeat, stale, steps, story,
+    straddle,
+};
+
+/// Files and batches are counted back from the newest, starting with those that the call suits.
+/// Each call brings its own settings, as the replicas of a service do during a deployment.
+#[derive(Clone, Debug)]
+pub enum Call {
+    Upload {
+        owner: &'static str,
+        max_expiry: Expiry,
+    },
+    Create {
+        owner: &'static str,
+        file: usize,
+    },
+    /// Answers what is pending, and finishes.
+    Finish {
+        batch: usize,
+    },
+    Archive {
+        batch: usize,
+    },
+    /// Without a line, the whole batch. Without a cut-off, on a replica whose flags are off.
+    Retry {
+        batch: usize,
+        line: Option<i32>,
+        cutoff: Option<Expiry>,
+    },
+    DeleteFile {
+        file: usize,
+    },
+    DeleteBatch {
+        batch: usize,
+    },
+    ReadLines {
+        file: usize,
+    },
+    ReadResults {
+        batch: usize,
+    },
+    Enqueue {
+        key: &'static str,
+    },
+    /// Makes an owner's counts wrong, or takes their row away.
+    Miscount {
+        owner: &'static str,
+        loses_row: bool,
+    },
+}
+
+fn owner() -> impl Strategy<Value = &'static str> {
+    select(&OWNERS[..])
+}
+
+fn pick() -> impl Strategy<Value = usize> {
+    prop_oneof![5 => Just(0), 2 => 1..4_usize]
+}
+
+fn upload() -> impl Strategy<Value = Call> {
+    (owner(), expiry()).prop_map(|(owner, max_expiry)| Call::Upload { owner, max_expiry })
+}
+
+fn retry() -> impl Strategy<Value = Call> {
+    let cutoff = weighted(0.3, select(&[Expiry::Short, Expiry::Long][..]));
+    (pick(), weighted(0.5, 1..=LINES), cutoff).prop_map(|(batch, line, cutoff)| Call::Retry { batch, line, cutoff })
+}
+
+fn delete() -> BoxedStrategy<Call> {
+    prop_oneof![pick().prop_map(|file| Call::DeleteFile { file }), pick().prop_map(|batch| Call::DeleteBatch { batch })]
+        .boxed()
+}
+
+impl Vocabulary for Call {
+    const STEPS: usize = 6;
+
+    fn any() -> BoxedStrategy<Self> {
+        prop_oneof![
+            2 => upload(),
+            4 => pick().prop_map(|batch| Self::Finish { batch }),
+            2 => pick().prop_map(|batch| Self::Archive { batch }),
+            2 => delete(),
+            3 => Self::risky(),
+        ]
+        .boxed()
+    }
+
+    fn risky() -> BoxedStrategy<Self> {
+        prop_oneof![
+            4 => (owner(), pick()).prop_map(|(owner, file)| Self::Create { owner, file }),
+            5 => retry(),
+            1 => pick().prop_map(|batch| Self::Archive { batch }),
+            1 => pick().prop_map(|file| Self::ReadLines { file }),
+            1 => pick().prop_map(|batch| Self::ReadResults { batch }),
+        ]
+        .boxed()
+    }
+
+    /// A batch's life, cut off somewhere. Mostly it ends archived, which keeps no week.
+    fn story() -> BoxedStrategy<Vec<Self>> {
+        let length = select(&[1, 2, 3, 3, 4, 4, 4, 4, 4, 4, 4, 4, 5, 6][..]);
+        (upload(), owner(), weighted(0.7, 1..=LINES), length)
+            .prop_map(|(upload, owner, line, length)| {
+                let (finish, retry) = (Self::Finish { batch: 0 }, Self::Retry { batch: 0, line, cutoff: None });
+                let life = [
+                    upload,
+                    Self::Create { owner, file: 0 },
+                    finish.clone(),
+                    Self::Archive { batch: 0 },
+                    retry,
+                    finish,
+                ];
+                life[..length].to_vec()
+            })
+            .boxed()
+    }
+}
+
+pub fn histories() -> Phrase<Call> {
+    around(race())
+}
+
+/// Deletions and sweeps, while the weeks are young and while they retire.
+pub fn histories_with_sweeps() -> Phrase<Call> {
+    let young = repeat(chain(vec![story(), sweep_race()]), 1..=3);
+    let old = around(prop_oneof![3 => sweep_race(), 1 => race()].boxed());
+    prop_oneof![young.clone(), old.clone(), chain(vec![young, old])].boxed()
+}
+
+fn sweep() -> Phrase<Call> {
+    let sweep = |(sweeper, die)| Op::Sweep { sweeper, pause: Pause::Nowhere, handler_fails: die == 0 };
+    one((0..SWEEPERS, 0..5).prop_map(sweep))
+}
+
+/// A sweeper pauses in a turn, and after what happens `meanwhile` it resumes or dies.
+fn paused_sweep(meanwhile: Phrase<Call>) -> Phrase<Call> {
+    (0..SWEEPERS, select(&[Pause::BeforeCommit, Pause::BeforeCommit, Pause::InCallback(1)][..]), meanwhile, 0..3)
+        .prop_map(|(sweeper, pause, meanwhile, die)| {
+            let end = if die > 0 { Op::ResumeSweeper { sweeper } } else { Op::KillSweeper { sweeper } };
+            [vec![Op::Sweep { sweeper, pause, handler_fails: false }], meanwhile, vec![end]].concat()
+        })
+        .boxed()
+}
+
+fn sweep_race() -> Phrase<Call> {
+    let enqueue = || owner().prop_map(|key| Call::Enqueue { key });
+    let miscount = (owner(), any::<bool>()).prop_map(|(owner, loses_row)| Call::Miscount { owner, loses_row });
+    let work = committed(prop_oneof![4 => delete(), 1 => enqueue(), 2 => miscount].boxed());
+    let call = || prop_oneof![3 => Call::risky(), 2 => upload(), 2 => delete(), 1 => enqueue()].boxed();
+    let intruder = prop_oneof![4 => committed(call()), 2 => hold(), 2 => sweep(), 1 => steps()].boxed();
+    let contest = prop_oneof![
+        5 => paused_sweep(repeat(intruder, 1..=2)),
+        3 => straddle(call(), sweep()),
+        2 => chain(vec![hold(), sweep(), one(Just(Op::Release))]),
+        2 => chain(vec![steps(), sweep()]),
+        1 => paused(sweep()),
+        1 => stale(sweep()),
+    ];
+    let deleted_under_a_writer = straddle(Call::risky(), chain(vec![committed(delete()), sweep()]));
+    prop_oneof![6 => chain(vec![work, contest.boxed()]), 1 => deleted_under_a_writer].boxed()
+}

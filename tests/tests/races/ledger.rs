@@ -1,0 +1,160 @@
+//! The rules for fencing and dropping a week that hold in every family.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::calendar::{Family, Time, Week};
+use crate::model::{Model, Tally};
+use crate::site::OPERATOR;
+use crate::snapshot::{Move, Snapshot, State};
+
+/// The latest step or tick of an engine.
+pub struct Attempt {
+    pub retention: Time,
+    pub enabled: Vec<Family>,
+    /// The number of the operation that began it.
+    pub op: usize,
+    pub at: Time,
+    /// The weeks that it owes a promise. One whose row a writer may have locked is put off.
+    pub owes: Vec<Week>,
+}
+
+/// A hold whose call has returned, and whose release has not begun.
+pub struct Hold {
+    pub id: i64,
+    pub weeks: Vec<Week>,
+    /// The weeks for which it owned up to being too late.
+    pub gone: Vec<Week>,
+    /// The number of the operation during which it returned.
+    pub op: usize,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// The number of the operation under way.
+    pub op: usize,
+    pub attempts: HashMap<String, Attempt>,
+    pub holds: Vec<Hold>,
+    /// The weeks to which a call was admitted since the last look.
+    pub admissions: Vec<Week>,
+    /// The weeks that a refusal has called closed since then.
+    pub refusals: Vec<Week>,
+    longest_retention: Time,
+    /// For each week that the guards have to keep, the operation since which they have had to.
+    needed_since: BTreeMap<Week, usize>,
+    /// The dates that engines have promised.
+    promised: BTreeMap<Week, Time>,
+    /// The earliest and the latest time at which each week's last fence may have been raised.
+    fenced: BTreeMap<Week, (Time, Time)>,
+    moves_seen: HashSet<i64>,
+}
+
+impl Ledger {
+    pub fn begin(&mut self, engine: &str, attempt: Attempt) {
+        self.longest_retention = self.longest_retention.max(attempt.retention);
+        self.attempts.insert(engine.to_owned(), attempt);
+    }
+
+    pub fn note_needs(&mut self, needs: &BTreeSet<Week>) {
+        self.needed_since.retain(|week, _| needs.contains(week));
+        for week in needs {
+            self.needed_since.entry(*week).or_insert(self.op);
+        }
+    }
+
+    /// An engine that has been through its families undisturbed has promised its retention.
+    pub fn note_promises(&mut self, engine: &str) {
+        let attempt = &self.attempts[engine];
+        for week in &attempt.owes {
+            let promised = self.promised.entry(*week).or_default();
+            *promised = (week.end() + attempt.retention).max(*promised);
+        }
+    }
+
+    /// The weeks of the holds that stood before operation `op` began.
+    pub fn held_before(&self, op: usize) -> BTreeSet<Week> {
+        self.holds.iter().filter(|hold| hold.op < op).flat_map(|hold| hold.weeks.clone()).collect()
+    }
+
+    /// Checks all that happened between two looks.
+    pub fn check(
+        &mut self,
+        (before, after): (&Snapshot, &Snapshot),
+        model: &impl Model,
+        now: Time,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let moves: Vec<_> = after.moves.iter().filter(|it| self.moves_seen.insert(it.id)).collect();
+        for change in &moves {
+            tally.add(match change.to {
+                State::Active if change.actor == OPERATOR => "an operator lifts a fence",
+                State::Active => "an engine lifts a fence",
+                State::Retiring => "a week is fenced",
+                State::Retired => "a week is dropped",
+            });
+            if change.to != State::Active {
+                let blame = || format!("{} made {:?} {:?}", change.actor, change.week, change.to);
+                self.check_move(change, model, now).with_context(blame)?;
+            }
+        }
+        for week in self.admissions.drain(..) {
+            let reopened = moves.iter().any(|change| change.week == week && change.to == State::Active);
+            let state = before.state(week).unwrap_or(State::Active);
+            ensure!(state == State::Active || reopened, "a call was accepted on {week:?}, which was {state:?}");
+        }
+        for week in self.refusals.drain(..) {
+            ensure!(self.fenced.contains_key(&week), "a call was refused for {week:?}, which was never fenced");
+        }
+        for (hold, week) in self.holds.iter().flat_map(|hold| hold.weeks.iter().map(move |week| (hold, *week))) {
+            let (gone, said) = (after.is_retired(week), hold.gone.contains(&week));
+            ensure!(gone == said, "{week:?} is on hold; has it gone: {gone}; the hold said: {said}");
+        }
+        Ok(())
+    }
+
+    fn check_move(&mut self, Move { week, to, actor, .. }: &Move, model: &impl Model, now: Time) -> Result<()> {
+        let attempt = self.attempts.get(actor).context("it is no engine")?;
+        ensure!(attempt.enabled.contains(&week.0), "its flag is off");
+        for (date, what) in [
+            (week.end() + attempt.retention, "the week is due"),
+            (self.promised.get(week).copied().unwrap_or_default(), "the date that an engine promised"),
+            (model.promised(*week), "an `expires_at` that was given out"),
+        ] {
+            ensure!(now >= date, "it is {} s before {what}", date - now);
+        }
+        self.check_unneeded(actor, *week)?;
+        ensure!(!self.held_before(attempt.op).contains(week), "it has been on hold since before the step");
+        if *to == State::Retiring {
+            self.fenced.insert(*week, (attempt.at, now));
+        } else {
+            let (earliest, _) = self.fenced.get(week).context("it was never fenced")?;
+            ensure!(now >= earliest + model.grace(), "its grace has not ended");
+        }
+        Ok(())
+    }
+
+    /// Work that came during an engine's step is for the model to judge: it depends on whether it was admitted.
+    pub fn check_unneeded(&self, engine: &str, week: Week) -> Result<()> {
+        let needed = self.needed_since.get(&week).is_some_and(|since| *since < self.attempts[engine].op);
+        ensure!(!needed, "unfinished work has needed it since before the step");
+        Ok(())
+    }
+
+    /// With an idle engine and no writer: what was due at `due_by` has gone unless something keeps
+    /// it, and no fence stands but for a grace.
+    pub fn check_drained(&self, snapshot: &Snapshot, model: &impl Model, due_by: Time, now: Time) -> Result<()> {
+        ensure!(snapshot.unregistered().next().is_none(), "a partition was never adopted");
+        let kept: BTreeSet<_> = model.needs().union(&self.held_before(usize::MAX)).copied().collect();
+        for bucket in snapshot.buckets.iter().filter(|bucket| bucket.state != State::Retired) {
+            let week = bucket.week;
+            let due_at = model.promised(week).max(week.end() + self.longest_retention);
+            ensure!(kept.contains(&week) || due_by < due_at, "{week:?} is due, nothing keeps it, and it stays");
+            if bucket.state == State::Retiring {
+                let in_grace = now < self.fenced[&week].1 + model.grace();
+                ensure!(in_grace && !kept.contains(&week), "the fence of {week:?} is left standing");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! Never early: generated histories of writers, engines, operators and sweepers on a real server,
+//! checked after every operation against a model that shares no code with them.
+//!
+//! `PGRETIRE_HISTORIES` is how many histories the tests share out, and `PGRETIRE_SEED` the seed of
+//! each test's first one. A failure prints its shrunk history and the command that plays it again.
+
+mod actor;
+mod batches;
+mod calendar;
+mod drain;
+mod history;
+mod ledger;
+mod look;
+mod mailbox;
+mod model;
+mod phrases;
+mod runner;
+mod settle;
+mod site;
+mod snapshot;
+mod table;
+mod world;
+mod writer;
+
+use batches::Service;
+use runner::explore;
+use table::{Events, Shape};
+
+/// What the histories of every test must have reached.
+const WINDOWS: [&str; 11] = [
+    "a week is dropped",
+    "an engine lifts a fence",
+    "a guard keeps a week",
+    "an earlier promise keeps a week",
+    "a hold keeps a week",
+    "a flag keeps a week",
+    "an engine finds another at work",
+    "an engine gives up waiting",
+    "an engine is killed in mid-step",
+    "an engine waits for a lock",
+    "a hold waits for a deletion",
+];
+
+#[tokio::test]
+async fn no_week_of_the_batch_families_goes_early() {
+    let windows = [
+        "pgretire_input_retiring",
+        "pgretire_input_expired",
+        "pgretire_results_retiring",
+        "pgretire_results_expired",
+        "pgretire_past_retry_cutoff",
+        "an archived batch is retried",
+        "a transaction fails to serialize",
+        "a writer waits for an engine",
+        "a hold comes too late",
+        "an operator lifts a fence",
+    ];
+    explore(Service::default(), batches::histories(), 35, &[&WINDOWS[..], &windows].concat()).await;
+}
+
+#[tokio::test]
+async fn sweeps_delete_nothing_live_lose_no_item_and_keep_counts_exact() {
+    let windows = [
+        "a week is dropped",
+        "a file is erased",
+        "a batch is erased",
+        "a hold keeps deleted rows",
+        "a count is corrected",
+        "an object is delivered",
+        "a delivery fails",
+        "a sweeper is killed in mid-pass",
+        "a sweeper waits for a lock",
+        "a writer waits for a sweeper",
+        "a hold waits for a deletion",
+    ];
+    explore(Service::default(), batches::histories_with_sweeps(), 20, &windows).await;
+}
+
+#[tokio::test]
+async fn writers_that_never_admit_lose_no_unfinished_row() {
+    let windows = ["a detach is left pending", "a row finds no partition", "a row slips in behind the fence"];
+    explore(Events::new(Shape::Plain), table::histories(), 15, &[&WINDOWS[..], &windows].concat()).await;
+}
+
+#[tokio::test]
+async fn writers_that_never_admit_lose_no_unfinished_row_with_a_grace() {
+    let windows = ["a week waits out its grace", "an operator lifts a fence", "a row slips in behind the fence"];
+    explore(Events::new(Shape::Grace), table::histories(), 15, &[&WINDOWS[..], &windows].concat()).await;
+}
+
+#[tokio::test]
+async fn writers_that_never_admit_lose_no_unfinished_row_beside_a_default_partition() {
+    let windows = ["a row lands in the DEFAULT partition", "a row slips in behind the fence"];
+    explore(Events::new(Shape::Default), table::histories(), 15, &[&WINDOWS[..], &windows].concat()).await;
+}
