@@ -188,7 +188,7 @@ fn ambush<C: Vocabulary>() -> Phrase<C> {
     let any_engine = one((0..ENGINES).prop_map(step));
     prop_oneof![
         3 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0))))]),
-        3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, risky())]),
+        3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, repeat(risky(), 2..=3))]),
         2 => chain(vec![headway(to_detach.clone()), straddle(C::risky(), any_engine)]),
         2 => chain(vec![headway(to_detach), prop_oneof![risky(), restore()].boxed()]),
         2 => chain(vec![to_drop(), inside(Pause::BeforeCommit, hold())]),

@@ -142,14 +142,14 @@ fn sweep() -> Phrase<Call> {
     one((0..SWEEPERS, 0..5).prop_map(sweep))
 }
 
-/// A sweeper pauses in a turn, and after what happens `meanwhile` it resumes or dies.
-fn paused_sweep(meanwhile: Phrase<Call>) -> Phrase<Call> {
-    (0..SWEEPERS, select(&[Pause::BeforeCommit, Pause::BeforeCommit, Pause::InCallback(1)][..]), meanwhile, 0..3)
-        .prop_map(|(sweeper, pause, meanwhile, die)| {
-            let end = if die > 0 { Op::ResumeSweeper { sweeper } } else { Op::KillSweeper { sweeper } };
-            [vec![Op::Sweep { sweeper, pause, handler_fails: false }], meanwhile, vec![end]].concat()
-        })
-        .boxed()
+/// The first sweeper pauses in a turn, and after what happens `meanwhile` it resumes or dies.
+fn sweep_around(pause: Pause, meanwhile: Phrase<Call>) -> Phrase<Call> {
+    let end = prop_oneof![2 => Just(Op::ResumeSweeper { sweeper: 0 }), 1 => Just(Op::KillSweeper { sweeper: 0 })];
+    chain(vec![one(Just(Op::Sweep { sweeper: 0, pause, handler_fails: false })), meanwhile, one(end)])
+}
+
+fn rival_sweep() -> Phrase<Call> {
+    one(Just(Op::Sweep { sweeper: 1, pause: Pause::Nowhere, handler_fails: false }))
 }
 
 fn sweep_race() -> Phrase<Call> {
@@ -157,9 +157,10 @@ fn sweep_race() -> Phrase<Call> {
     let miscount = (owner(), any::<bool>()).prop_map(|(owner, loses_row)| Call::Miscount { owner, loses_row });
     let work = committed(prop_oneof![4 => delete(), 1 => enqueue(), 2 => miscount].boxed());
     let call = || prop_oneof![3 => Call::risky(), 2 => upload(), 2 => delete(), 1 => enqueue()].boxed();
-    let intruder = prop_oneof![4 => committed(call()), 2 => hold(), 2 => sweep(), 1 => steps()].boxed();
+    let intruder = prop_oneof![4 => committed(call()), 3 => hold(), 2 => rival_sweep(), 1 => steps()].boxed();
     let contest = prop_oneof![
-        5 => paused_sweep(repeat(intruder, 1..=2)),
+        3 => sweep_around(Pause::BeforeCommit, repeat(intruder.clone(), 1..=2)),
+        1 => sweep_around(Pause::InCallback(1), repeat(intruder, 1..=2)),
         3 => straddle(call(), sweep()),
         2 => chain(vec![hold(), sweep(), one(Just(Op::Release))]),
         2 => chain(vec![steps(), sweep()]),
@@ -167,5 +168,9 @@ fn sweep_race() -> Phrase<Call> {
         1 => stale(sweep()),
     ];
     let deleted_under_a_writer = straddle(Call::risky(), chain(vec![committed(delete()), sweep()]));
-    prop_oneof![6 => chain(vec![work, contest.boxed()]), 1 => deleted_under_a_writer].boxed()
+    let rival_delivery = chain(vec![committed(enqueue().boxed()), sweep_around(Pause::InCallback(1), rival_sweep())]);
+    let counting_writer = prop_oneof![upload(), Call::risky()].boxed();
+    let writers_behind =
+        chain(vec![work.clone(), sweep_around(Pause::BeforeCommit, repeat(committed(counting_writer), 2..=2))]);
+    prop_oneof![6 => chain(vec![work, contest.boxed()]), 1 => deleted_under_a_writer, 1 => rival_delivery, 1 => writers_behind].boxed()
 }
