@@ -4,7 +4,7 @@ use std::fmt;
 
 use deadpool_postgres::PoolError;
 use serde::Serialize;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{DbError, SqlState};
 
 use crate::printable;
 
@@ -172,14 +172,29 @@ impl fmt::Display for DatabaseError {
         let code = server.code().code();
         let mut message = server.message();
         let mut cut = "";
-        // A data exception quotes the value that caused it, in quotes or after a colon.
-        if code.starts_with("22")
+        if is_raised_by_user(server) {
+            let function = server.where_().and_then(|context| context.lines().next()).unwrap_or("a function");
+            return write!(f, "{} raised an error; the server's log has it (SQLSTATE {code})", printable(function));
+        }
+        // The value that caused it is in quotes, or after a colon.
+        if is_about_a_value(server)
             && let Some(value) = message.find(['"', '«', '»', ':'])
         {
             (message, cut) = (message[..value].trim_end(), " …");
         }
         write!(f, "{}{cut} (SQLSTATE {code})", printable(message))
     }
+}
+
+/// From `RAISE` in a trigger or function that is not pgretire's. Its message may say anything.
+pub(crate) fn is_raised_by_user(error: &DbError) -> bool {
+    error.routine() == Some("exec_stmt_raise") && !error.constraint().is_some_and(|name| name.starts_with("pgretire_"))
+}
+
+/// A data exception, or a syntax error in a value such as a `tsquery`: one in SQL has a position.
+pub(crate) fn is_about_a_value(error: &DbError) -> bool {
+    let code = error.code().code();
+    code.starts_with("22") || matches!(code, "42601" | "42602") && error.position().is_none()
 }
 
 impl fmt::Debug for DatabaseError {

@@ -73,8 +73,15 @@ impl Guard for Unfinished {
         let rows = format!("SELECT 1 FROM {} AS {}", bucket.table, bucket.parent.name);
         let found =
             db.query_typed_one(&format!("SELECT EXISTS ({rows} WHERE ({}\n) IS NOT FALSE)", self.0), &[]).await?;
-        Ok(if found.try_get(0)? {
-            Verdict::Needed(format!("it has a row for which `{}` is true or NULL", self.0))
+        if found.try_get(0)? {
+            return Ok(Verdict::Needed(format!("it has a row for which `{}` is true or NULL", self.0)));
+        }
+        // A function may read the parent. While the partition is attached that misses nothing, and
+        // planning alone may lock the parent.
+        let attached = "SELECT relispartition FROM pg_class WHERE oid = $1::text::regclass";
+        let attached: bool = db.query_typed_one(attached, &[(&bucket.table.to_string(), Type::TEXT)]).await?.get(0);
+        Ok(if !attached && has_read(db, &bucket.parent).await? {
+            Verdict::Needed(reads_parent(&bucket.parent).to_string())
         } else {
             Verdict::Clear
         })

@@ -129,6 +129,11 @@ impl FamilySpec {
         format!("{table}, {interval}, {retention}, {premake}, {key:?}, {time_zone}, {grace:?}")
     }
 
+    /// Neither of two such families would honour the other's holds and dates.
+    pub(crate) fn inside(&self, outer: &str) -> ConfigError {
+        self.wrong("table", format!("it lies inside the table of the family {outer}"), "keep one of the two")
+    }
+
     pub(crate) fn unknown_zone(&self) -> ConfigError {
         let found = format!("{:?} is not the name of a time zone", self.time_zone);
         self.wrong("time_zone", found, "use one from pg_timezone_names, such as \"Europe/Berlin\"")

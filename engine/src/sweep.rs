@@ -21,6 +21,7 @@ pub use backlog::{Backlog, Counted};
 pub use declared::DeclaredSweep;
 pub use pass::{Pass, SweepTally};
 pub use settings::SweepSettings;
+pub(crate) use sweeper::IDLE_MARGIN;
 pub use sweeper::Sweeper;
 
 use crate::spec::within;

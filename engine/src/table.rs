@@ -21,6 +21,8 @@ pub(crate) struct Table {
     pub name: TableName,
     pub key_column: Ident,
     pub key: KeyKind,
+    /// The tables that it is a partition of.
+    pub above: Vec<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -61,7 +63,13 @@ impl Table {
         let found = match (row.get("strategy"), row.get("key_columns"), row.get::<_, Option<&str>>("key_column")) {
             (Some("r"), Some(1), Some(column)) => {
                 let key = key_kind(spec, row.get("key_type"))?;
-                return Ok(Self { oid: row.get("oid"), name, key_column: Ident::new(column), key });
+                return Ok(Self {
+                    oid: row.get("oid"),
+                    name,
+                    key_column: Ident::new(column),
+                    key,
+                    above: row.get("above"),
+                });
             }
             (Some("r"), Some(1), None) => "is partitioned on an expression",
             (Some("r"), ..) => "is partitioned on several columns",

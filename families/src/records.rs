@@ -18,7 +18,7 @@ pub struct Upload<'a> {
     pub owner: &'a str,
     /// For how long its content is promised. Default: `max_expiry_seconds`, the most that is allowed.
     pub expiry_seconds: Option<i64>,
-    /// The key of an object stored elsewhere, which goes when the file does. Never use a key twice.
+    /// The key of an object stored elsewhere, which goes when the file does. Each key is accepted once.
     pub object_key: Option<&'a str>,
 }
 

@@ -69,7 +69,7 @@ refusals! {
     ExpiryOutOfRange, "expiry_out_of_range", "the expiry must be positive and at most the service's maximum";
     PageOutOfRange, "page_out_of_range", "a page holds 1 to 100,000 lines, and starts after line 0 or later";
     InvalidText, "invalid_text", "text may hold no NUL, and an owner or an object key has 1 to 1,024 bytes";
-    ObjectKeyInUse, "object_key_in_use", "another file has the same stored object";
+    ObjectKeyInUse, "object_key_in_use", "another file has or had the same stored object";
     InputRetiring, "input_retiring", "the file has expired and its content is being removed";
     InputExpired, "input_expired", "the file has expired and its content is gone";
     ResultsRetiring, "results_retiring", "the batch has expired and its results are being removed";

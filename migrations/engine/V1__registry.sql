@@ -4,6 +4,8 @@
 CREATE TABLE pgretire.families (
     name          text PRIMARY KEY,
     parent        regclass NOT NULL UNIQUE,
+    -- The zone that a date or timestamp key is read in; NULL for other keys.
+    key_zone      text,
     -- Raised by the operator's commands, so that engines look again.
     revision      bigint NOT NULL DEFAULT 0,
     -- The settings and partitions for which an engine found nothing to do, and until when.
@@ -98,7 +100,7 @@ BEGIN
 
     IF family IS NULL OR instant IS NULL THEN
         RAISE 'pgretire admits on a family and an instant, and one of them is NULL'
-            USING ERRCODE = 'null_value_not_allowed';
+            USING ERRCODE = 'null_value_not_allowed', CONSTRAINT = 'pgretire_bad_argument';
     END IF;
     PERFORM FROM pgretire.buckets b
     WHERE b.family = try_admit.family AND b.state = 'retired'
@@ -124,7 +126,8 @@ CREATE FUNCTION pgretire.keep_until(family text, instant timestamptz, until time
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF until IS NULL THEN
-        RAISE 'pgretire cannot keep a bucket until NULL' USING ERRCODE = 'null_value_not_allowed';
+        RAISE 'pgretire cannot keep a bucket until NULL'
+            USING ERRCODE = 'null_value_not_allowed', CONSTRAINT = 'pgretire_bad_argument';
     END IF;
     PERFORM pgretire.admit(family, instant);
     UPDATE pgretire.bucket_notes n
@@ -136,9 +139,38 @@ BEGIN
         ORDER BY b.lower_bound DESC LIMIT 1);
 END $$;
 
+-- The instant at which the family's table files a value that has no zone. Without the overloads that
+-- call this, the session's zone would be taken, and with it perhaps the bucket next door.
+CREATE FUNCTION pgretire.instant_of(family text, wall_clock timestamp) RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    session_zone text := current_setting('TimeZone');
+    instant timestamptz;
+BEGIN
+    -- Not AT TIME ZONE, which takes a name such as CET for a fixed offset.
+    PERFORM set_config('TimeZone', key_zone, true) FROM pgretire.families WHERE name = family AND key_zone IS NOT NULL;
+    instant := wall_clock;
+    PERFORM set_config('TimeZone', session_zone, true);
+    RETURN instant;
+END $$;
+
+CREATE FUNCTION pgretire.try_admit(family text, instant timestamp) RETURNS text
+LANGUAGE sql VOLATILE RETURN pgretire.try_admit(family, pgretire.instant_of(family, instant));
+CREATE FUNCTION pgretire.try_admit(family text, instant date) RETURNS text
+LANGUAGE sql VOLATILE RETURN pgretire.try_admit(family, pgretire.instant_of(family, instant));
+CREATE FUNCTION pgretire.admit(family text, instant timestamp) RETURNS void
+LANGUAGE sql VOLATILE RETURN pgretire.admit(family, pgretire.instant_of(family, instant));
+CREATE FUNCTION pgretire.admit(family text, instant date) RETURNS void
+LANGUAGE sql VOLATILE RETURN pgretire.admit(family, pgretire.instant_of(family, instant));
+CREATE FUNCTION pgretire.keep_until(family text, instant timestamp, until timestamptz) RETURNS void
+LANGUAGE sql VOLATILE RETURN pgretire.keep_until(family, pgretire.instant_of(family, instant), until);
+CREATE FUNCTION pgretire.keep_until(family text, instant date, until timestamptz) RETURNS void
+LANGUAGE sql VOLATILE RETURN pgretire.keep_until(family, pgretire.instant_of(family, instant), until);
+
 -- Whoever deletes calls this first, and then reads pgretire.holds in a new statement.
 -- No hold can be placed until that transaction ends.
 CREATE FUNCTION pgretire.pin_holds() RETURNS void
 LANGUAGE sql VOLATILE AS 'SELECT pg_catalog.pg_advisory_xact_lock_shared(1885827587, 0)';
 
-REVOKE ALL ON FUNCTION pgretire.try_admit, pgretire.admit, pgretire.keep_until FROM PUBLIC;
+-- The others run as their caller, and call these.
+REVOKE ALL ON FUNCTION pgretire.try_admit(text, timestamptz), pgretire.keep_until(text, timestamptz, timestamptz) FROM PUBLIC;

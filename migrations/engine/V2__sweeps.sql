@@ -83,12 +83,12 @@ BEGIN
     -- Checked here, because the error of a table constraint would quote the row.
     IF queue IS NULL OR key IS NULL OR item IS NULL OR (family IS NULL AND instant IS NOT NULL) THEN
         RAISE 'pgretire.enqueue needs a queue, a key and an item, and a family with any instant; one is NULL'
-            USING ERRCODE = 'null_value_not_allowed';
+            USING ERRCODE = 'null_value_not_allowed', CONSTRAINT = 'pgretire_bad_argument';
     END IF;
     IF octet_length(queue) NOT BETWEEN 1 AND 200 OR octet_length(key) > 1024 OR octet_length(item) > 65536 THEN
         RAISE 'pgretire.enqueue takes a queue of 1 to 200 bytes, a key of at most 1024 and an item of at most 65536; got %, % and %',
             octet_length(queue), octet_length(key), octet_length(item)
-            USING ERRCODE = 'program_limit_exceeded';
+            USING ERRCODE = 'program_limit_exceeded', CONSTRAINT = 'pgretire_bad_argument';
     END IF;
     INSERT INTO pgretire.outbox (queue, key, item, family, instant)
     VALUES (queue, key, item, family, CASE WHEN family IS NOT NULL THEN coalesce(instant, 'infinity') END);

@@ -10,7 +10,9 @@ WITH longer AS (
     ) promise
     WHERE b.family = $1 AND b.state <> 'retired' AND (n.keep_until > promise.keep_until OR n.grace_until > promise.grace_until)
 ), lowered AS (
-    UPDATE pgretire.bucket_notes n SET keep_until = longer.keep_until, grace_until = CASE WHEN in_grace THEN longer.grace_until END
+    -- A claim may have begun a grace while this waited for the row.
+    UPDATE pgretire.bucket_notes n
+    SET keep_until = longer.keep_until, grace_until = CASE WHEN in_grace THEN longer.grace_until ELSE n.grace_until END
     FROM longer WHERE $6 AND n.bucket_id = longer.id
 )
 SELECT *, greatest(keep_until, CASE WHEN in_grace THEN grace_until END) AS becomes, coalesce($5, now()) AS now

@@ -33,8 +33,7 @@ fn faults(family: &FamilyStatus, now: Moment, tolerance: Tolerance, margin: Dura
     if let Some(refused) = &family.refused {
         return vec![(FindingKind::Refused, refused.clone())];
     }
-    let mut overdue =
-        family.buckets.iter().filter(|bucket| bucket.due_at + tolerance.overdue <= now).filter_map(unexcused);
+    let mut overdue = family.buckets.iter().filter_map(|bucket| unexcused(bucket, now, tolerance.overdue));
     let mut faults: Vec<_> =
         overdue.by_ref().take(OVERDUE_NAMED).map(|message| (FindingKind::Overdue, message)).collect();
     if let more @ 1.. = overdue.count() {
@@ -54,13 +53,21 @@ fn faults(family: &FamilyStatus, now: Moment, tolerance: Tolerance, margin: Dura
     faults
 }
 
-/// Why a bucket is still there, unless an operator's own decision is the reason.
-fn unexcused(bucket: &BucketStatus) -> Option<String> {
+/// Why a bucket has neither gone nor come back, unless an operator's own decision is the reason.
+fn unexcused(bucket: &BucketStatus, now: Moment, tolerance: Duration) -> Option<String> {
     let reason = match &bucket.prospect {
         Prospect::Goes => "nothing holds it, so `pgretire run` would drop it".to_owned(),
         Prospect::Delayed { cause, seconds, .. } => format!("{cause}, for {seconds} s"),
         Prospect::Held(held @ (Held::Guard(_) | Held::Obstacle(_) | Held::StandingFence)) => held.to_string(),
         Prospect::Held(_) | Prospect::Young | Prospect::Gone(_) => return None,
     };
-    Some(format!("{} has been due since {}: {reason}", bucket.table.label(), bucket.due_at))
+    if bucket.due_at + tolerance <= now {
+        return Some(format!("{} has been due since {}: {reason}", bucket.table.label(), bucket.due_at));
+    }
+    let stranded = match bucket.prospect {
+        Prospect::Delayed { seconds, .. } => now < bucket.due_at && seconds >= tolerance.as_secs(),
+        Prospect::Held(Held::StandingFence) => now < bucket.due_at,
+        _ => false,
+    };
+    stranded.then(|| format!("{} is fenced though not due: {reason}", bucket.table.label()))
 }

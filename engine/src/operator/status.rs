@@ -179,7 +179,10 @@ impl Inspection<'_> {
             _ => {}
         }
         if let Some(held) = seen.claim_on_it() {
-            return Ok(Prospect::Held(held));
+            return Ok(match &seen.trouble {
+                Some((cause, since)) => self.delayed(format!("{cause}; it must come back: {held}"), *since),
+                None => Prospect::Held(held),
+            });
         }
         let assessed = if seen.placement.has_table() {
             steps.assess(seen, &steps.surroundings(seen).await?, pace).await

@@ -20,18 +20,26 @@ impl Engine {
             migrated => migrated?,
         };
         let mut wrong = Vec::new();
-        let mut owners = HashMap::new();
+        let (mut owners, mut ancestries) = (HashMap::new(), Vec::new());
         for family in &self.families {
             match self.validate_family(&session, family, migrated).await {
-                Ok(table) => wrong.extend(owners.insert(table.oid, &family.spec.name).map(|other| {
-                    family.spec.wrong("table", format!("the family {other} has this table too"), "keep one of the two")
-                })),
+                Ok(table) => {
+                    wrong.extend(owners.insert(table.oid, &family.spec.name).map(|other| {
+                        family.spec.wrong(
+                            "table",
+                            format!("the family {other} has this table too"),
+                            "keep one of the two",
+                        )
+                    }));
+                    ancestries.extend(table.above.into_iter().map(|above| (&family.spec, above)));
+                }
                 Err(Error::Config(error)) => {
                     wrong.push(ConfigError { section: Some(family.spec.name.clone()), ..error })
                 }
                 Err(error) => return Err(error),
             }
         }
+        wrong.extend(ancestries.iter().filter_map(|(spec, above)| Some(spec.inside(owners.get(above)?))));
         self.keep(session);
         Ok(wrong)
     }

@@ -12,7 +12,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, accepts, to_sql_checked};
 
 use super::{Item, Queue};
-use crate::sweep::query;
+use crate::sweep::{IDLE_MARGIN, query};
 use crate::{BoxError, Error, Result, Swept, Walk};
 
 /// After this long a turn starts no more batches, since other kinds and new holds wait for it.
@@ -90,6 +90,9 @@ pub(super) async fn deliver(queue: &Queue, db: &ClientWrapper, walk: &Walk, keys
     let batch_size = i64::from(queue.batch_size);
     let in_all = walk.chunk.max(batch_size * i64::from(queue.concurrency));
     let each = batch_size * (in_all / batch_size / keys.len() as i64).max(1);
+    let idle = (TURN_LENGTH + queue.timeout + IDLE_MARGIN).as_millis();
+    db.batch_execute(&format!("{} SET LOCAL idle_in_transaction_session_timeout = {idle}", sql!("outbox/plans_pin")))
+        .await?;
     let bookmarks = queue.bookmarks.find(keys);
     let read: [&(dyn ToSql + Sync); 7] =
         [&queue.queue(), &keys, &walk.now, &each, &in_all, &queue.rules.destroys, &bookmarks];

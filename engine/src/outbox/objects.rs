@@ -18,15 +18,18 @@ const CONCURRENCY: usize = 32;
 pub struct DeleteObjects(Arc<dyn ObjectStore>);
 
 impl DeleteObjects {
-    /// Paths are relative to the root of `store`. One that is empty or has a `..` segment fails.
+    /// Paths are relative to the root of `store`. One that is empty, has a `..` segment, or starts or
+    /// ends with `/` fails: two spellings of one path would let one owner delete another's object.
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
         Self(store)
     }
 
     /// One request an object: a bulk request's errors need not say which object they are about.
     async fn delete(&self, item: &Item) -> Option<(i64, BoxError)> {
-        let Some(path) = Path::parse(&item.payload).ok().filter(|path| !path.as_ref().is_empty()) else {
-            return Some((item.id, "the item is not the path of an object".into()));
+        let Some(path) =
+            Path::parse(&item.payload).ok().filter(|path| !item.payload.is_empty() && path.as_ref() == item.payload)
+        else {
+            return Some((item.id, "the item is not the path of an object, with no slash at either end".into()));
         };
         match self.0.delete(&path).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => None,

@@ -97,7 +97,6 @@ impl Sweep for Queue {
     }
 
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
-        db.batch_execute(sql!("outbox/plans_pin")).await?;
         Ok(delivery::deliver(self, db, walk, keys).await?)
     }
 

@@ -9,7 +9,7 @@ use crate::calendar::{Calendar, Range};
 use crate::observed::detached_by_hand;
 use crate::pace::Pace;
 use crate::polite::{Attempt, Commit, politely};
-use crate::table::{Partition, Partitions};
+use crate::table::{KeyKind, Partition, Partitions};
 use crate::{Bounds, BucketRecord, BucketState, Moment, Problem, Result, Step, TableName};
 
 /// A row of the registry.
@@ -163,6 +163,9 @@ impl Steps<'_> {
     pub async fn refuse_rivals(&self) -> Result<()> {
         let rivals = self.session.rows(sql!("family_rivals"), &[&self.spec.name, &self.table.oid]).await?;
         let Some(rival) = rivals.first() else { return Ok(()) };
+        if rival.get("around") {
+            return Err(self.spec.inside(rival.get("name")).into());
+        }
         let found = format!(
             "the family {} is registered for the table {}",
             rival.get::<_, &str>("name"),
@@ -173,9 +176,9 @@ impl Steps<'_> {
     }
 
     pub async fn register(&self) -> Result<()> {
-        self.session
-            .rows(sql!("family_register"), &[&self.spec.name, &self.table.oid, &self.settings.clock.now()])
-            .await?;
+        let (now, zone) =
+            (self.settings.clock.now(), (self.table.key == KeyKind::WallClock).then_some(&self.spec.time_zone));
+        self.session.rows(sql!("family_register"), &[&self.spec.name, &self.table.oid, &now, &zone]).await?;
         self.refuse_rivals().await
     }
 

@@ -4,6 +4,7 @@ use super::Steps;
 use crate::observed::{Observed, Placement};
 use crate::pace::Pace;
 use crate::polite::{Attempt, Commit, Stop, heed_setback, politely, wait_out};
+use crate::table::name_in;
 use crate::{Bucket, Held, Problem, Result, Step, TableName, ddl};
 
 /// What stands around a partition.
@@ -19,7 +20,7 @@ pub(crate) struct Surroundings {
     pub referencing: Vec<ReferencingKey>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct ReferencingKey {
     name: String,
     oid: u32,
@@ -87,23 +88,40 @@ impl Steps<'_> {
 
     /// The guards, and the rows that reference the bucket. Must run in a transaction.
     pub(super) async fn ask_everyone(&self, bucket: &Bucket, around: &Surroundings) -> Attempt<()> {
-        for ReferencingKey { name, table, joined_on, .. } in &around.referencing {
-            match self.probe(&ddl::has_referencing_rows(table, &bucket.table, joined_on)).await? {
-                Ok(false) => {}
-                Ok(true) => {
-                    let found = format!("rows of {} reference it through the constraint {name}", table.label());
-                    return Err(obstacle(found, "it goes once those rows have"));
-                }
-                Err(error) => {
-                    let found = format!("the constraint {name} could not be checked: {error}");
-                    return Err(obstacle(
-                        found,
-                        format!("let this role read {}, by an index on that key", table.label()),
-                    ));
-                }
+        if !around.referencing.is_empty() {
+            for key in &around.referencing {
+                self.ask_key(bucket, key).await?;
+            }
+            // Listed after those reads, so that rows which a detach hid from them are read too.
+            for key in self.referencing_keys().await?.iter().filter(|key| !around.referencing.contains(key)) {
+                self.ask_key(bucket, key).await?;
             }
         }
         self.ask_guards(bucket).await
+    }
+
+    async fn ask_key(&self, bucket: &Bucket, key: &ReferencingKey) -> Attempt<()> {
+        let (name, table) = (&key.name, key.table.label());
+        match self.probe(&ddl::has_referencing_rows(&key.table, &bucket.table, &key.joined_on)).await? {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(obstacle(
+                format!("rows of {table} reference it through the constraint {name}"),
+                "it goes once those rows have",
+            )),
+            Err(error) => Err(obstacle(
+                format!("the constraint {name} could not be checked: {error}"),
+                format!("let this role read {table}, by an index on that key"),
+            )),
+        }
+    }
+
+    async fn referencing_keys(&self) -> Result<Vec<ReferencingKey>> {
+        let rows = self.session.rows(sql!("table_referencing_keys"), &[&self.table.oid]).await?;
+        let key = |row| {
+            let table = name_in(row);
+            ReferencingKey { name: row.get("key"), oid: row.get("oid"), table, joined_on: row.get("joined_on") }
+        };
+        Ok(rows.iter().map(key).collect())
     }
 
     /// That family's dates and holds would not be asked.
@@ -142,7 +160,7 @@ impl Steps<'_> {
             None
         };
 
-        let default = row.get::<_, Option<u32>>("default_partition").map(|oid| (oid, crate::table::name_in(&row)));
+        let default = row.get::<_, Option<u32>>("default_partition").map(|oid| (oid, name_in(&row)));
         let no_concurrent_detach = if let Some((_, name)) = &default {
             Some(default_in_the_way(name))
         } else if row.get("citus") && self.table.is_distributed(self.session).await? {
@@ -152,15 +170,7 @@ impl Steps<'_> {
                 .map(|other| Problem::new(format!("that of {other} is pending"), "finish it with FINALIZE"))
         };
 
-        let mut referencing = Vec::new();
-        if row.get("is_referenced") {
-            referencing.extend(self.session.rows(sql!("table_referencing_keys"), &[&parent]).await?.iter().map(
-                |key| {
-                    let table = crate::table::name_in(key);
-                    ReferencingKey { name: key.get("key"), oid: key.get("oid"), table, joined_on: key.get("joined_on") }
-                },
-            ));
-        }
+        let referencing = if row.get("is_referenced") { self.referencing_keys().await? } else { Vec::new() };
         Ok(Surroundings { obstacle, no_concurrent_detach, default, referenced: row.get("referenced"), referencing })
     }
 }

@@ -112,15 +112,18 @@ impl Sweep for DeclaredSweep {
         // Read-only, so that a condition which writes fails here, before a DELETE would let it.
         db.batch_execute("SAVEPOINT probe; SET LOCAL transaction_read_only = on").await?;
         let matched = db.query_typed_one(&format!("SELECT count(*) FROM {name} WHERE {selection}"), &[]).await?;
-        db.batch_execute("ROLLBACK TO probe").await?;
+        // Ends the read-only mode and keeps the locks, so that no detach completes from here on.
+        db.batch_execute("RELEASE probe").await?;
         let matched = count(&matched, "count");
         if matched == 0 {
             return Ok(Swept::default());
         }
 
+        table.refuse_blind_spots(db).await?;
         let deleted = delete(db, &table, &selection, walk.settings.lock_timeout).await?;
         // Only now are all the tables that the deletion reached locked against a new key.
         table.refuse_cascades(db, &self.families).await?;
+        table.refuse_blind_spots(db).await?;
         Ok(Swept { done: deleted, rows: deleted, waiting: matched.saturating_sub(deleted), ..Swept::default() })
     }
 

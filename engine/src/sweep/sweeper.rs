@@ -13,6 +13,8 @@ use super::round::{Caller, Kind, Observer, Rota, Round};
 use super::{Pass, Sweep, SweepSettings, SweepTally, query};
 use crate::{ConfigError, Error, Problem, Result, Schema, connection, printable};
 
+/// How much longer than its own limit a turn may be silent before the server ends its session.
+pub(crate) const IDLE_MARGIN: Duration = Duration::from_secs(5);
 const MAX_NAME_BYTES: usize = 250;
 /// The bounds of the sleep between passes. The upper one is how soon a released hold is noticed.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(20);
@@ -159,8 +161,10 @@ impl Sweeper {
 
     pub(super) async fn connect(&self) -> Result<ClientWrapper> {
         let db = connection::open(&self.pool).await?;
-        let timeouts = [self.settings.statement_timeout, self.settings.lock_timeout].map(|t| t.as_millis().to_string());
-        query(&db, sql!("sweep/session_pin"), &[&timeouts[0], &timeouts[1]]).await?;
+        let SweepSettings { statement_timeout, lock_timeout, .. } = self.settings;
+        let [statement, lock, idle] = [statement_timeout, lock_timeout, statement_timeout + IDLE_MARGIN]
+            .map(|limit| limit.as_millis().to_string());
+        query(&db, sql!("sweep/session_pin"), &[&statement, &lock, &idle]).await?;
         Ok(db)
     }
 }

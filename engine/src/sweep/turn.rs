@@ -10,6 +10,7 @@ use tokio_postgres::types::ToSql;
 
 use super::stride::Stride;
 use super::{Cadence, Sweep, SweepRules, SweepSettings, Swept, Walk};
+use crate::error::{is_about_a_value, is_raised_by_user};
 use crate::{Error, Moment, Result};
 
 const PROMPT_PAUSE: Duration = Duration::from_secs(1);
@@ -263,7 +264,11 @@ fn fails_every_item(error: &Error) -> bool {
     // a full disk, a shutdown.
     const CLASSES: [&str; 7] = ["08", "0A", "25", "3F", "42", "53", "57P"];
     match error {
-        Error::Database(_) => error.code().is_some_and(|code| CLASSES.iter().any(|c| code.code().starts_with(c))),
+        Error::Database(error) => error.inner().as_db_error().is_some_and(|server| {
+            CLASSES.iter().any(|class| server.code().code().starts_with(class))
+                && !is_raised_by_user(server)
+                && !is_about_a_value(server)
+        }),
         Error::Failed(_) => false,
         _ => true,
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Errand, Reach};
 use crate::pace::{Pace, doubled};
@@ -23,6 +23,8 @@ pub(super) struct Trial {
     pub pace: Pace,
     /// Its fence had to be lifted, so it is tried after the other buckets.
     pub turned_back: bool,
+    /// How many visits ran out of time after trying it. The buckets that they missed come first.
+    pub cut_visits: u32,
     strikes: u32,
     backoff: Option<(Moment, Outcome)>,
 }
@@ -42,7 +44,7 @@ pub(crate) struct Visited {
     pub events: Vec<Event>,
     /// The events that the last visit did not have.
     pub news: Vec<Event>,
-    /// A bucket was claimed, or a retirement moved on.
+    /// A bucket was claimed, a retirement moved on, or time ran out before the last bucket.
     pub moved: bool,
     /// There is more to do right now, or after `again` if others are in the way.
     pub busy: bool,
@@ -59,6 +61,7 @@ pub(super) struct Journal<'a> {
     pub errand: Errand,
     pub now: Moment,
     pub moved: bool,
+    began: Instant,
     events: Vec<Event>,
     wake_at: Moment,
     pause: Option<Duration>,
@@ -68,7 +71,13 @@ pub(super) struct Journal<'a> {
 impl<'a> Journal<'a> {
     pub fn new(family: &'a str, session: &'a Session, settings: &'a Settings, errand: Errand, survey: &Survey) -> Self {
         let (events, wake_at, overdue) = (Vec::new(), Moment::Never, Duration::ZERO);
-        Self { family, session, settings, errand, now: survey.now, moved: false, events, wake_at, pause: None, overdue }
+        let (now, began) = (survey.now, Instant::now());
+        Self { family, session, settings, errand, now, moved: false, began, events, wake_at, pause: None, overdue }
+    }
+
+    /// The time on the engine's clock, where `now` is the start of the visit.
+    pub fn present(&self) -> Moment {
+        self.settings.clock.now().map_or(self.now + self.began.elapsed(), Moment::from)
     }
 
     pub fn record(&mut self, bucket: Option<&Bucket>, outcome: Outcome) {
@@ -150,7 +159,7 @@ impl<'a> Journal<'a> {
     /// Until when no engine with these settings need visit, if there is nothing to report either.
     pub fn nothing_to_do_until(&self) -> Option<Moment> {
         let quiet = self.events.iter().all(|event| event.outcome == Outcome::Created);
-        (quiet && self.pause.is_none() && self.saw_every_bucket()).then_some(self.wake_at)
+        (quiet && !self.moved && self.pause.is_none() && self.saw_every_bucket()).then_some(self.wake_at)
     }
 
     fn saw_every_bucket(&self) -> bool {

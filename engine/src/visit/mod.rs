@@ -158,7 +158,7 @@ impl Family {
         }
         if journal.errand.reach != Reach::CreateAhead {
             let steps = self.steps(journal.session, journal.settings, &synced.table, journal.errand.deadline);
-            if let Some(retired) = retire::retire_one(steps, &mut memory.retirements, journal).await? {
+            if let Some(retired) = retire::retire_one(steps, &mut memory.retirements, journal, synced.turns_at).await? {
                 synced.take_off(&retired);
             }
         }

@@ -8,7 +8,7 @@ use super::journal::{Journal, Trial};
 use crate::observed::{Next, Observed, Placement};
 use crate::polite::{Attempt, Stop};
 use crate::steps::{Steps, Surroundings};
-use crate::{BucketState, Held, Outcome, Problem, Result, Step};
+use crate::{BucketState, Held, Moment, Outcome, Problem, Result, Step};
 
 /// How many buckets are observed in one statement, after the first.
 const PAGE: usize = 200;
@@ -44,11 +44,12 @@ async fn take(
 }
 
 /// Resumes the fenced buckets, then claims the oldest due one that nothing holds.
-/// Returns the bucket that it dropped, as it was at first.
+/// Returns the bucket that it dropped, as it was at first. At `upkeep_at`, creating ahead comes first again.
 pub(super) async fn retire_one(
     steps: Steps<'_>,
     trials: &mut HashMap<i32, Trial>,
     journal: &mut Journal<'_>,
+    upkeep_at: Moment,
 ) -> Result<Option<Observed>> {
     let retention = steps.spec.retention.sql();
     let candidates =
@@ -58,7 +59,7 @@ pub(super) async fn retire_one(
     if !trials.is_empty() {
         let listed: HashSet<_> = ids.iter().collect();
         trials.retain(|id, _| listed.contains(id));
-        ids.sort_by_key(|id| trials.get(id).is_some_and(|trial| trial.turned_back));
+        ids.sort_by_key(|id| trials.get(id).map(|trial| (trial.cut_visits, trial.turned_back)).unwrap_or_default());
     }
 
     // In a backlog the first bucket is the only one that a visit needs.
@@ -67,6 +68,13 @@ pub(super) async fn retire_one(
         for seen in steps.observe(page).await? {
             let retirement = Retirement { steps, journal, trials, around: None, objection: None };
             match retirement.advance(seen.clone()).await? {
+                Continue(()) if journal.present() >= upkeep_at => {
+                    for id in ids.iter().take_while(|id| **id != seen.id).chain([&seen.id]) {
+                        trials.entry(*id).or_default().cut_visits += 1;
+                    }
+                    journal.moved = true;
+                    return Ok(None);
+                }
                 Continue(()) => {}
                 Break(Ended::Unfinished) => return Ok(None),
                 Break(Ended::Retired) => {

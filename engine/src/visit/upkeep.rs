@@ -21,6 +21,8 @@ pub(super) struct Synced {
     pub signature: Signature,
     pub table: Table,
     pub covered_until: Moment,
+    /// When the calendar asks for another partition.
+    pub turns_at: Moment,
     until: Moment,
     missing: Vec<Range>,
     siblings: Siblings,
@@ -102,6 +104,7 @@ impl Family {
         Ok(Synced {
             signature,
             covered_until: inventory.partitions.covered_until(now),
+            turns_at: calendar.turns_at,
             until: if promised { calendar.turns_at } else { now + PROMISE_RETRY },
             missing: calendar.missing,
             siblings: Siblings::of(&inventory.partitions),

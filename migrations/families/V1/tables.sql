@@ -9,12 +9,14 @@ CREATE TABLE batch.files (
     lines        integer NOT NULL DEFAULT 0,
     -- Cleared when the object is handed to the outbox.
     object_key   text,
+    -- The key's SHA-256, which stays.
+    object_hash  bytea,
     deleted_at   timestamptz,
     erased_lines integer NOT NULL DEFAULT 0,
     erased_at    timestamptz
 );
--- Were two files to share an object, erasing one would take the other's.
-CREATE UNIQUE INDEX pgretire_object_key_in_use ON batch.files (object_key) WHERE object_key IS NOT NULL;
+-- Were two files to share an object, even one after the other, deleting it for one would take the other's.
+CREATE UNIQUE INDEX pgretire_object_key_in_use ON batch.files (object_hash) WHERE object_hash IS NOT NULL;
 CREATE INDEX files_with_object ON batch.files (created_at, id) WHERE object_key IS NOT NULL;
 CREATE INDEX files_to_erase ON batch.files (id) WHERE deleted_at IS NOT NULL AND erased_at IS NULL;
 CREATE INDEX files_stored ON batch.files (owner) WHERE erased_at IS NULL;

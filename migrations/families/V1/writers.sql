@@ -46,8 +46,9 @@ BEGIN
         file.expires_at := file.created_at + make_interval(secs => expiry_seconds);
     END IF;
     PERFORM batch.check_upload(file.created_at, file.expires_at, max_expiry_seconds);
-    INSERT INTO batch.files (owner, created_at, expires_at, object_key)
-    VALUES (owner, file.created_at, file.expires_at, object_key) RETURNING id INTO file.id;
+    INSERT INTO batch.files (owner, created_at, expires_at, object_key, object_hash)
+    VALUES (owner, file.created_at, file.expires_at, object_key, sha256(convert_to(object_key, 'UTF8')))
+    RETURNING id INTO file.id;
     file := batch.append(file.id, bodies);
     -- Last, so that the owner's other writers wait as briefly as possible.
     PERFORM batch.add_to_counts(owner, 1, 0);

@@ -180,13 +180,16 @@ async fn partman(db: &TestDb, job: &Job) -> Client {
     let client = db.superuser().await;
     client.run("CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman").await;
     let (unit, suffix, days, ahead) = (job.interval.as_str(), job.partman_suffix(), job.days_kept(), job.ahead);
+    // It rounds the time from now to its newest partition, and so would make one more late in an interval.
+    let gone =
+        format!("extract(epoch FROM now() - date_trunc('{unit}', now())) / extract(epoch FROM interval '1 {unit}')");
     for table in &job.tables {
         client
             .run(&format!(
                 "CREATE TABLE partman.template_{table} (LIKE {table});
                  INSERT INTO partman.part_config (parent_table, control, partition_type, partition_interval, datetime_string, premake,
                      retention, retention_keep_table, infinite_time_partitions, jobmon, template_table)
-                 VALUES ('public.{table}', 'at', 'native', '1 {unit}', '{suffix}', {ahead},
+                 VALUES ('public.{table}', 'at', 'native', '1 {unit}', '{suffix}', round({ahead} - {gone}),
                      '{days} days', false, true, false, 'partman.template_{table}')"
             ))
             .await;
@@ -203,6 +206,9 @@ fn partsmith(db: &TestDb, job: &Job) -> Ready {
     let table = |name| json!({ "schema_name": "public", "table_name": name, "partition_column": "at", "granularity": job.interval.as_str(), "lifecycle": lifecycle });
     let config = file(".json", &json!({ "tables": job.tables.iter().map(table).collect::<Vec<_>>() }).to_string());
     let mut command = Command::from(without_pg_environment(std::process::Command::new("pg-partsmith")));
-    command.env("PG_PARTSMITH_DSN", db.url()).args(["apply", "--allow-destructive", "--config"]).arg(config.path());
+    // It does not decode a socket's folder in the place of the host.
+    let (name, server) = (db.name(), db.server());
+    let url = format!("postgresql://{name}@/{name}?host={}&port={}", server.dir().display(), server.port());
+    command.env("PG_PARTSMITH_DSN", url).args(["apply", "--allow-destructive", "--config"]).arg(config.path());
     Ready::Process { command: Box::new(command), _config: config }
 }

@@ -95,7 +95,9 @@ async fn an_application_role_needs_only_the_documented_grants() {
     f.db.run(&format!("GRANT USAGE ON SCHEMA pgretire TO {role}")).await;
     let app = f.db.connect_as(&role).await;
     assert!(app.error(ADMIT).await.contains("permission denied"));
-    f.db.run(&format!("GRANT EXECUTE ON FUNCTION pgretire.admit, pgretire.try_admit TO {role}")).await;
+    f.db.run(&format!("GRANT EXECUTE ON FUNCTION pgretire.try_admit(text, timestamptz) TO {role}")).await;
     app.run(&format!("BEGIN ISOLATION LEVEL SERIALIZABLE; {ADMIT}; COMMIT")).await;
+    app.run("SELECT pgretire.admit('events', date '2026-01-06')").await;
+    assert!(app.error("SELECT pgretire.keep_until('events', date '2026-01-06', now())").await.contains("denied"));
     assert!(app.error("SELECT FROM pgretire.buckets").await.contains("permission denied"));
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod fixture;
+mod guards;
 mod migrations;
 mod operator;
 mod retirement;

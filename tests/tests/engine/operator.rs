@@ -1,6 +1,8 @@
 //! The operator's calls.
 
-use pgretire::{Bounds, FindingKind, Grace, Held, Outcome, Prospect, Tolerance};
+use std::time::Duration;
+
+use pgretire::{Bounds, Engine, FindingKind, Grace, Held, Outcome, Prospect, Settings, Tolerance};
 use pgretire_tests::{DEADLINE, Sql};
 
 use crate::fixture::{Fixture, bounds, drain, keeping, outcomes, spec, week};
@@ -125,4 +127,33 @@ async fn check_finds_each_kind_of_fault_and_none_after_a_run() {
         .await;
     drain(&engine).await;
     assert_eq!(kinds().await, []);
+}
+
+#[tokio::test]
+async fn shorten_leaves_a_grace_that_began_while_it_waited() {
+    let f = Fixture::new().await;
+    f.engine(keeping(28)).tick().await.unwrap();
+    let settings = Settings { max_stall: Duration::from_secs(10), ..f.settings() };
+    let engine = Engine::new(f.db.pool(), vec![spec().grace(Grace::Forever)], settings).unwrap();
+    let claim = f.db.begin("UPDATE pgretire.bucket_notes SET grace_until = 'infinity'").await;
+    let commit = async {
+        f.db.wait_until_blocked_by(claim.pid().await).await;
+        claim.run("COMMIT").await;
+    };
+    tokio::join!(engine.shorten("events", true), commit).0.unwrap();
+    assert_eq!(f.db.value::<i64>("SELECT count(*) FROM pgretire.bucket_notes WHERE grace_until IS NULL").await, 0);
+}
+
+#[tokio::test]
+async fn check_finds_a_fenced_bucket_that_is_called_back_and_does_not_come() {
+    for (retire, cause) in [(true, "missing column"), (false, "switched off")] {
+        let f = Fixture::new().await;
+        f.go_to(week(3));
+        drain(&f.engine(spec().grace(Grace::Forever))).await;
+        f.db.run("ALTER TABLE events ADD note text").await;
+        let engine = f.engine(keeping(28).retire(retire));
+        engine.tick().await.unwrap();
+        let findings = engine.check(Tolerance { overdue: Duration::ZERO, ..Tolerance::default() }).await.unwrap();
+        assert!(findings.iter().any(|it| it.message.contains("w0") && it.message.contains(cause)), "{findings:?}");
+    }
 }

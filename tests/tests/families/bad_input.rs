@@ -113,6 +113,9 @@ async fn text_that_cannot_be_stored_is_refused_and_any_other_stays_as_it_is() {
 async fn two_files_cannot_share_a_stored_object() {
     let service = Service::new().await;
     let upload = Upload { object_key: Some("a/b"), ..Upload::by("ada") };
-    service.ok(async |b, tx| b.upload(tx, upload, &LINES).await).await;
+    let file = service.ok(async |b, tx| b.upload(tx, upload, &LINES).await).await;
+    assert_eq!(service.refused(async |b, tx| b.upload(tx, upload, &LINES).await).await, Refusal::ObjectKeyInUse);
+    // Its deletion may wait in the outbox for any length of time.
+    service.db.run(&format!("SELECT batch.release_objects(ARRAY[{}])", file.id.0)).await;
     assert_eq!(service.refused(async |b, tx| b.upload(tx, upload, &LINES).await).await, Refusal::ObjectKeyInUse);
 }

@@ -2,6 +2,7 @@
 
 use pgretire_tests::{DAILY, Deployment, Sql, daily};
 
+use crate::leftovers::leave_detach_pending;
 use crate::{RECENT, and_recent, table_with};
 
 async fn assert_held_until_the_rows_go(site: Deployment, action: &str) {
@@ -101,4 +102,49 @@ async fn a_view_on_the_parent_holds_nothing() {
     site.maintain().await.exits(0);
     assert_eq!(site.days("t").await, RECENT);
     assert!(site.exists("report").await);
+}
+
+#[tokio::test]
+async fn references_count_while_a_pending_detach_hides_them() {
+    let site = Deployment::new().await;
+    for table in ["t", "orders"] {
+        site.daily_table(table, and_recent(&[-40, -39])).await;
+    }
+    site.run(
+        "DELETE FROM t_m39; ALTER TABLE orders ADD PRIMARY KEY (id, at);
+         ALTER TABLE t ADD CONSTRAINT ordered FOREIGN KEY (id, at) REFERENCES orders",
+    )
+    .await;
+    leave_detach_pending(&site, "t_m40").await;
+    site.configure(daily("orders"));
+    site.maintain().await.exits(0).says(&["orders_m40", "held", "ordered"]);
+    assert_eq!(site.days("orders").await, and_recent(&[-40]));
+}
+
+#[tokio::test]
+async fn a_sweep_deletes_nothing_by_the_evidence_of_a_table_whose_rows_are_out_of_sight() {
+    let unused = "NOT EXISTS (SELECT 1 FROM t WHERE t.id = blobs.id)";
+    for (key, condition, grace) in [(true, "id < -30", false), (false, unused, false), (false, unused, true)] {
+        let site = table_with(&[-40]).await;
+        site.run("CREATE TABLE blobs (id bigint PRIMARY KEY); INSERT INTO blobs SELECT id FROM t").await;
+        if key {
+            site.run("ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES blobs").await;
+        }
+        let sweep = format!("[sweeps.blobs]\ntable = 'blobs'\nwhere = '{condition}'\nenabled = true");
+        if grace {
+            site.configure(format!("{DAILY}grace = '1 day'"));
+            site.maintain().await.exits(0);
+        } else {
+            leave_detach_pending(&site, "t_m40").await;
+        }
+        site.configure(&sweep);
+        site.maintain().await.exits(1).says(&["t_m40", "out of sight"]);
+        assert!(site.value::<bool>("SELECT EXISTS (SELECT 1 FROM blobs WHERE id = -40)").await);
+
+        site.configure(format!("{DAILY}{sweep}"));
+        site.pgretire("shorten t --yes").await.exits(0);
+        site.pgretire("run --once").await;
+        site.pgretire("run --once").await.exits(0);
+        assert_eq!(site.value::<i64>("SELECT count(*) FROM blobs").await, RECENT.len() as i64);
+    }
 }

@@ -1,6 +1,6 @@
 //! Keys that are not timestamps, and units that could be misread.
 
-use pgretire_tests::{DAILY, Deployment};
+use pgretire_tests::{DAILY, Deployment, Sql};
 
 const SECONDS: &str = "extract(epoch FROM day(n))::bigint";
 
@@ -161,4 +161,31 @@ async fn a_key_may_be_a_domain() {
     site.add_days("t", [-40, -1]).await;
     site.maintain().await.exits(0);
     assert_eq!(site.days("t").await, crate::RECENT);
+}
+
+#[tokio::test]
+async fn admit_reads_a_date_or_timestamp_as_the_table_would_whatever_the_sessions_zone() {
+    // A wall-clock key is in the family's zone; an insert into a timestamptz key uses the session's.
+    for (key, in_tokyo, in_chicago) in
+        [("date", "retired", "retired"), ("timestamp", "retired", "retired"), ("timestamptz", "missing", "retired")]
+    {
+        let site = Deployment::new().await;
+        site.run(&format!(
+            "SET TimeZone = 'UTC'; CREATE TABLE t (at {key}) PARTITION BY RANGE (at);
+             CREATE TABLE old PARTITION OF t FOR VALUES FROM ('2020-03-02') TO ('2020-03-03')"
+        ))
+        .await;
+        site.maintain().await.exits(0);
+        let writer = site.connect().await;
+        for (zone, state) in [("Asia/Tokyo", in_tokyo), ("America/Chicago", in_chicago)] {
+            writer.run(&format!("SET TimeZone = '{zone}'")).await;
+            for day in ["date '2020-03-02'", "timestamp '2020-03-02 00:00'"] {
+                let answer: String = writer.value(&format!("SELECT pgretire.try_admit('t', {day})")).await;
+                assert_eq!(answer, state, "{key}, {zone}, {day}");
+                for call in [format!("admit('t', {day})"), format!("keep_until('t', {day}, now())")] {
+                    assert!(writer.error(&format!("SELECT pgretire.{call}")).await.contains(state), "{call}");
+                }
+            }
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! A family whose table is itself a partition: one tenant's part of a table that is listed by tenant.
 
-use pgretire_tests::{DAILY, Deployment, Sql};
+use pgretire_tests::{DAILY, Deployment, Sql, daily};
 
 use crate::{RECENT, and_recent};
 
@@ -61,4 +61,24 @@ async fn a_new_day_shows_no_row_that_the_policies_of_the_table_above_hide() {
     site.run("INSERT INTO tenants VALUES (1, day(4), 'done')").await;
     let newest: String = site.value("SELECT tableoid::regclass::text FROM t WHERE at = day(4)").await;
     assert_eq!(site.connect_as(&reader).await.value::<i64>(&format!("SELECT count(*) FROM {newest}")).await, 0);
+}
+
+#[tokio::test]
+async fn a_family_inside_another_is_refused_and_keeps_the_day_around_it() {
+    let site = Deployment::new().await;
+    site.daily_table("t", RECENT).await;
+    site.run(
+        "CREATE TABLE old PARTITION OF t FOR VALUES FROM (day(-50)) TO (day(-40)) PARTITION BY RANGE (at);
+         CREATE TABLE old_day PARTITION OF old FOR VALUES FROM (day(-50)) TO (day(-49))",
+    )
+    .await;
+    for config in [format!("{DAILY}{}", daily("old")), format!("{}{DAILY}", daily("old"))] {
+        site.configure(config);
+        site.pgretire("migrate").await.exits(2).says(&["families.old.table", "inside", "family t"]);
+    }
+    site.configure(DAILY.replace("true", "false"));
+    site.maintain().await.exits(0);
+    site.configure(daily("old"));
+    site.pgretire("run --once").await.exits(2).says(&["families.old.table", "inside", "family t"]);
+    assert!(site.exists("old_day").await);
 }

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
-use pgretire::Error;
+use pgretire::{Error, SweepSettings};
 use pgretire_tests::{Options, Sql, TestDb, blocking, within_deadline};
 
 use crate::support::*;
@@ -84,4 +85,19 @@ async fn the_backlog_gauge_shows_zero_and_is_nan_when_the_count_fails() {
     }
     gauges.sort();
     assert_eq!(gauges, ["missing NaN", "none 0", "three 3"]);
+}
+
+#[tokio::test]
+async fn the_server_takes_the_locks_of_a_sweeper_that_freezes_in_a_turn() {
+    let db = database(&table("things", 3)).await;
+    let settings = SweepSettings { statement_timeout: Duration::from_secs(2), ..settings(10) };
+    let sweeper = sweeper(&db, [declared("things", "gone")], &settings);
+    let blocker = db.begin("LOCK things").await;
+    // A future that is kept and not polled sends nothing more, like a stopped process.
+    let mut pass = std::pin::pin!(sweeper.pass());
+    tokio::select! {
+        _ = &mut pass => panic!("the pass ended"),
+        _ = db.wait_until_any_blocked() => blocker.run("COMMIT").await,
+    }
+    within_deadline("the locks go", db.run("BEGIN; LOCK things; COMMIT")).await;
 }

@@ -272,3 +272,18 @@ async fn settings_past_their_limits_are_refused_and_never_clamped() {
     assert!(refusal(&[declared("t", " ")], 1).starts_with("t: where: "));
     assert!(refusal(&[declared("t", "a"), declared("t", "b")], 1).contains("used twice"));
 }
+
+#[tokio::test]
+async fn one_row_that_raises_what_looks_like_a_missing_privilege_or_bad_syntax_blocks_no_other() {
+    let protect = "CREATE FUNCTION protect() RETURNS trigger LANGUAGE plpgsql
+                   AS 'BEGIN RAISE insufficient_privilege USING MESSAGE = OLD.words; END';
+                   CREATE TRIGGER protect BEFORE DELETE ON things FOR EACH ROW WHEN (OLD.id = 2) EXECUTE FUNCTION protect()";
+    for (set_up, condition) in [(protect, "gone"), ("", "to_tsquery(words) IS NOT NULL")] {
+        let words =
+            "ALTER TABLE things ADD words text DEFAULT 'one'; UPDATE things SET words = 'secret words' WHERE id = 2";
+        let db = database(&format!("{} {words}; {set_up}", table("things", 5))).await;
+        let pass = run_once(&sweeper(&db, [declared("things", condition)], &settings(10))).await;
+        assert_eq!(ids(&db, "things").await, [2], "{pass:?}");
+        assert!(!pass.sweeps[0].cause.as_ref().unwrap().contains("secret"), "{pass:?}");
+    }
+}

@@ -17,12 +17,12 @@ async fn objects_go_missing_ones_count_as_gone_and_bad_paths_fail_alone() {
     for file in files {
         fs::write(root.join(file), "content").unwrap();
     }
-    let items = ["a b.jsonl", "../outside", "", "missing", "secret-folder", "secret-folder/é"];
+    let items = ["a b.jsonl", "../outside", "", "missing", "secret-folder", "secret-folder/é", "/kept", "kept/"];
     let db = database(&enqueue("k", &items)).await;
     let handler = DeleteObjects::new(Arc::new(LocalFileSystem::new_with_prefix(&root).unwrap()));
     let tally = tally(&sweeper(&db, [Queue::new("q", handler).enabled(true)], &settings(10))).await;
 
-    assert_eq!((tally.done, tally.failed), (3, 3));
+    assert_eq!((tally.done, tally.failed), (3, 5));
     assert_eq!(files.map(|file| root.join(file).exists()), [false, false, true, true]);
     let causes: Vec<String> = db.column("SELECT cause FROM pgretire.outbox").await;
     assert!(causes.iter().all(|cause| !cause.contains("secret") && !cause.contains("outside")), "{causes:?}");

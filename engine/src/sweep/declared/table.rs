@@ -5,7 +5,7 @@ use deadpool_postgres::ClientWrapper;
 use super::keyset::Keyset;
 use super::wrong;
 use crate::sweep::query;
-use crate::{FamilySpec, Result, TableName};
+use crate::{Error, FamilySpec, Result, TableName};
 
 /// The configured families, which may not be registered yet.
 #[derive(Clone, Debug)]
@@ -64,6 +64,16 @@ impl Table {
         Ok(free.map_or("true".to_owned(), |free| {
             format!("tableoid = ANY ('{{{}}}')", free.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
         }))
+    }
+
+    /// Rows that would have kept a row must not have been missed for being out of sight.
+    pub(super) async fn refuse_blind_spots(&self, db: &ClientWrapper) -> Result<()> {
+        let Some(hidden) = query(db, sql!("sweep/hidden_find"), &[&self.oid]).await?.pop() else { return Ok(()) };
+        let hidden: &str = hidden.get(0);
+        Err(Error::refused(
+            format!("its condition or a foreign key reads a table whose partition {hidden} is out of sight"),
+            "it goes on once that is dropped or attached again; a family with a `grace` may always have one",
+        ))
     }
 
     /// Neither a hold nor a retention could stop a change that a foreign key makes to a family's rows.
