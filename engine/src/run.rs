@@ -78,7 +78,7 @@ impl<'e> Schedule<'e> {
             }
             (self.slots[index].visit_at, self.slots[index].in_flight) = (None, true);
             self.visits += 1;
-            let errand = Errand { reach: Reach::OneBucket, deadline: self.deadline };
+            let errand = Errand { reach: Reach::Backlog, deadline: self.deadline };
             self.running
                 .push(Box::pin(async move { Done::Visit(index, engine.visit(&engine.families[index], errand).await) }));
         }

@@ -55,7 +55,8 @@ impl Steps<'_> {
     fn savepoint(&self) -> String {
         let limit = (self.settings.guard_timeout + Duration::from_secs(5)).as_millis();
         format!(
-            "SAVEPOINT foreign_code; SET LOCAL statement_timeout = {limit}; SET LOCAL idle_in_transaction_session_timeout = {limit}"
+            "SAVEPOINT foreign_code; SET LOCAL plan_cache_mode TO DEFAULT; \
+             SET LOCAL statement_timeout = {limit}; SET LOCAL idle_in_transaction_session_timeout = {limit}"
         )
     }
 

@@ -17,6 +17,9 @@ const SHORTEST_REST: Duration = Duration::from_millis(25);
 /// Bounds how long a change that no signature shows can go unseen in a family with something held.
 const LONGEST_REST: Duration = Duration::from_secs(300);
 
+/// How long a visit goes on starting buckets, while other families wait for their turn.
+const BACKLOG_SLICE: Duration = Duration::from_millis(200);
+
 /// The tries at one adoption, creation or retirement.
 #[derive(Debug, Default)]
 pub(super) struct Trial {
@@ -78,6 +81,10 @@ impl<'a> Journal<'a> {
     /// The time on the engine's clock, where `now` is the start of the visit.
     pub fn present(&self) -> Moment {
         self.settings.clock.now().map_or(self.now + self.began.elapsed(), Moment::from)
+    }
+
+    pub fn has_time_for_another_bucket(&self) -> bool {
+        self.errand.reach == Reach::Backlog && self.began.elapsed() < BACKLOG_SLICE
     }
 
     pub fn record(&mut self, bucket: Option<&Bucket>, outcome: Outcome) {
@@ -163,7 +170,7 @@ impl<'a> Journal<'a> {
     }
 
     fn saw_every_bucket(&self) -> bool {
-        matches!(self.errand.reach, Reach::OneStep | Reach::OneBucket) && !self.is_elsewhere()
+        matches!(self.errand.reach, Reach::OneStep | Reach::OneBucket | Reach::Backlog) && !self.is_elsewhere()
     }
 
     pub fn close(self, signature: Option<Signature>, logged: &mut HashSet<u64>) -> Visited {

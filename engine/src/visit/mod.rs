@@ -35,6 +35,8 @@ pub(crate) enum Reach {
     OneStep,
     /// Then takes one bucket as far as it can go.
     OneBucket,
+    /// Then takes one bucket after another, for a moment.
+    Backlog,
     /// Only puts back a fenced bucket of this range that a hold calls back, whatever the flag says.
     Restore(Bounds),
 }
@@ -158,7 +160,7 @@ impl Family {
         }
         if journal.errand.reach != Reach::CreateAhead {
             let steps = self.steps(journal.session, journal.settings, &synced.table, journal.errand.deadline);
-            if let Some(retired) = retire::retire_one(steps, &mut memory.retirements, journal, synced.turns_at).await? {
+            for retired in retire::retire_due(steps, &mut memory.retirements, journal, synced.turns_at).await? {
                 synced.take_off(&retired);
             }
         }

@@ -11,7 +11,7 @@ use crate::steps::{Steps, Surroundings};
 use crate::{BucketState, Held, Moment, Outcome, Problem, Result, Step};
 
 /// How many buckets are observed in one statement, after the first.
-const PAGE: usize = 200;
+const PAGE: usize = 50;
 /// More turns than any retirement takes, so that one which keeps losing races cannot hold up a tick.
 const MAX_TURNS: usize = 12;
 
@@ -44,13 +44,13 @@ async fn take(
 }
 
 /// Resumes the fenced buckets, then claims the oldest due one that nothing holds.
-/// Returns the bucket that it dropped, as it was at first. At `upkeep_at`, creating ahead comes first again.
-pub(super) async fn retire_one(
+/// Returns the buckets that it dropped, as they were at first. At `upkeep_at`, creating ahead comes first again.
+pub(super) async fn retire_due(
     steps: Steps<'_>,
     trials: &mut HashMap<i32, Trial>,
     journal: &mut Journal<'_>,
     upkeep_at: Moment,
-) -> Result<Option<Observed>> {
+) -> Result<Vec<Observed>> {
     let retention = steps.spec.retention.sql();
     let candidates =
         steps.session.row(sql!("bucket_candidates"), &[&steps.spec.name, &journal.now, &retention]).await?;
@@ -62,7 +62,8 @@ pub(super) async fn retire_one(
         ids.sort_by_key(|id| trials.get(id).map(|trial| (trial.cut_visits, trial.turned_back)).unwrap_or_default());
     }
 
-    // In a backlog the first bucket is the only one that a visit needs.
+    let mut retired = Vec::new();
+    // A tick often needs only the first bucket.
     let (first, rest) = ids.split_at(ids.len().min(1));
     for page in first.chunks(1).chain(rest.chunks(PAGE)) {
         for seen in steps.observe(page).await? {
@@ -73,18 +74,21 @@ pub(super) async fn retire_one(
                         trials.entry(*id).or_default().cut_visits += 1;
                     }
                     journal.moved = true;
-                    return Ok(None);
+                    return Ok(retired);
                 }
                 Continue(()) => {}
-                Break(Ended::Unfinished) => return Ok(None),
+                Break(Ended::Unfinished) => return Ok(retired),
                 Break(Ended::Retired) => {
                     trials.remove(&seen.id);
-                    return Ok(Some(seen));
+                    retired.push(seen);
+                    if !journal.has_time_for_another_bucket() {
+                        return Ok(retired);
+                    }
                 }
             }
         }
     }
-    Ok(None)
+    Ok(retired)
 }
 
 /// Why a visit looks at no more buckets.

@@ -10,6 +10,8 @@ use crate::tools::{Job, Tool, succeed};
 
 const ROUNDS: usize = 7;
 const SECONDS: &str = "3";
+/// Only the end of a run counts, since each new connection first fills its caches.
+const STEADY_RATE: &str = "SELECT count(*)::float8 / 2 FROM t0 WHERE at > (SELECT max(at) FROM t0) - interval '2 s'";
 
 struct Sample {
     rate: f64,
@@ -23,11 +25,19 @@ pub async fn run(server: &Arc<Server>) {
     Tool::Pgretire.set_up(&db, &job).await.pass().await;
     let bucket: i32 =
         db.value("SELECT id FROM pgretire.buckets WHERE now() >= lower_bound AND now() < upper_bound").await;
+    // What any fence of this kind costs at the least.
+    db.run(&format!(
+        "CREATE FUNCTION lock_and_read(OUT state text) LANGUAGE plpgsql AS $$ BEGIN
+             state := pg_advisory_xact_lock_shared(1, 1);
+             SELECT b.state INTO state FROM pgretire.buckets b WHERE id = {bucket};
+         END $$"
+    ))
+    .await;
     let fences = [
         ("unfenced", "SELECT 1".to_owned()),
         ("`admit`", "SELECT pgretire.admit('t0', now())".to_owned()),
-        ("`try_admit`", "SELECT pgretire.try_admit('t0', now())".to_owned()),
-        ("`FOR SHARE`", format!("SELECT state FROM pgretire.buckets WHERE id = {bucket} FOR SHARE")),
+        ("a lock and one read, by a known id", "SELECT lock_and_read()".to_owned()),
+        ("`FOR SHARE`, by a known id", format!("SELECT state FROM pgretire.buckets WHERE id = {bucket} FOR SHARE")),
     ];
     let mut samples = [const { Vec::new() }; 4];
     for _ in 0..ROUNDS {
@@ -64,10 +74,9 @@ async fn sample(db: &TestDb, script: &str) -> Sample {
         .args(["--no-vacuum", "--protocol=prepared", "--client=64", "--time", SECONDS, "--file"])
         .arg(file.path())
         .arg(db.url());
-    let report = succeed(&mut pgbench).await;
+    succeed(&mut pgbench).await;
     let after = counters().await;
-    let rate =
-        report.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next()?.parse().ok()).expect(&report);
+    let rate = db.value(STEADY_RATE).await;
     let committed: f64 = db.value("SELECT count(*)::float8 FROM t0").await;
     Sample { rate, wal_bytes: (after.0 - before.0) / committed, multixact_members: (after.1 - before.1) / committed }
 }
