@@ -155,7 +155,8 @@ impl Engine {
 
     pub(crate) async fn visit(&self, family: &Family, errand: Errand) -> Result<Visited> {
         let session = self.session().await?;
-        let visited = family.visit(&session, &self.settings, errand).await?;
+        // Boxed, or the host's futures would be large enough to strain a debug build's stack.
+        let visited = Box::pin(family.visit(&session, &self.settings, errand)).await?;
         self.keep(session);
         Ok(visited)
     }

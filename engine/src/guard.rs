@@ -76,11 +76,10 @@ impl Guard for Unfinished {
         if found.try_get(0)? {
             return Ok(Verdict::Needed(format!("it has a row for which `{}` is true or NULL", self.0)));
         }
-        // A function may read the parent. While the partition is attached that misses nothing, and
-        // planning alone may lock the parent.
-        let attached = "SELECT relispartition FROM pg_class WHERE oid = $1::text::regclass";
-        let attached: bool = db.query_typed_one(attached, &[(&bucket.table.to_string(), Type::TEXT)]).await?.get(0);
-        Ok(if !attached && has_read(db, &bucket.parent).await? {
+        // A function in the condition may read the parent.
+        let table = bucket.table.to_string();
+        let planner_locks = db.query_typed_one(sql!("partition_plan_locks_parent"), &[(&table, Type::TEXT)]).await?;
+        Ok(if !planner_locks.get::<_, bool>(0) && has_read(db, &bucket.parent).await? {
             Verdict::Needed(reads_parent(&bucket.parent).to_string())
         } else {
             Verdict::Clear

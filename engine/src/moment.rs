@@ -117,7 +117,7 @@ impl Bounds {
     }
 
     /// Whether the two ranges share an instant.
-    pub fn overlaps(self, other: Self) -> bool {
+    pub(crate) fn overlaps(self, other: Self) -> bool {
         self.lower < other.upper && other.lower < self.upper
     }
 

@@ -163,7 +163,7 @@ pub enum Step {
 
 impl Step {
     /// The name in logs and metrics.
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Adopt => "adopt",
             Self::Create => "create",

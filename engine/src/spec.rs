@@ -130,8 +130,8 @@ impl FamilySpec {
     }
 
     /// Neither of two such families would honour the other's holds and dates.
-    pub(crate) fn inside(&self, outer: &str) -> ConfigError {
-        self.wrong("table", format!("it lies inside the table of the family {outer}"), "keep one of the two")
+    pub(crate) fn inside(&self, outer: &str, remedy: &str) -> ConfigError {
+        self.wrong("table", format!("it lies inside the table of the family {outer}"), remedy)
     }
 
     pub(crate) fn unknown_zone(&self) -> ConfigError {
@@ -229,7 +229,7 @@ pub enum Key {
 
 impl Key {
     /// The name in a config file.
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::EpochSeconds => "epoch_seconds",
             Self::EpochMillis => "epoch_millis",

@@ -47,16 +47,6 @@ impl Batches {
         ]
     }
 
-    /// The name of the archive's family, for holds and admission: the schema's, and `_archive`.
-    pub fn archive_family(&self) -> &str {
-        &self.names.archive_family
-    }
-
-    /// The name of the templates' family: the schema's, and `_templates`.
-    pub fn templates_family(&self) -> &str {
-        &self.names.templates_family
-    }
-
     /// The outbox queue that receives the keys of stored objects to delete: the schema's name, and `_objects`.
     pub fn objects_queue(&self) -> &str {
         &self.names.objects_queue

@@ -39,7 +39,9 @@ impl Engine {
                 Err(error) => return Err(error),
             }
         }
-        wrong.extend(ancestries.iter().filter_map(|(spec, above)| Some(spec.inside(owners.get(above)?))));
+        wrong.extend(
+            ancestries.iter().filter_map(|(spec, above)| Some(spec.inside(owners.get(above)?, "keep one of the two"))),
+        );
         self.keep(session);
         Ok(wrong)
     }

@@ -128,6 +128,13 @@ impl Inventory {
     }
 }
 
+pub(super) fn unregister(family: &str) -> String {
+    let name = postgres_protocol::escape::escape_literal(family);
+    format!(
+        "if that one is no longer used, release its holds and run `DELETE FROM pgretire.families WHERE name = {name}`"
+    )
+}
+
 fn left_pending(partition: &Partition) -> Problem {
     Problem::new(
         format!("someone left the detach of {} pending, which hides its rows", partition.name.label()),
@@ -164,7 +171,7 @@ impl Steps<'_> {
         let rivals = self.session.rows(sql!("family_rivals"), &[&self.spec.name, &self.table.oid]).await?;
         let Some(rival) = rivals.first() else { return Ok(()) };
         if rival.get("around") {
-            return Err(self.spec.inside(rival.get("name")).into());
+            return Err(self.spec.inside(rival.get("name"), &unregister(rival.get("name"))).into());
         }
         let found = format!(
             "the family {} is registered for the table {}",

@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Steps;
 use crate::polite::{Attempt, Stop};
-use crate::{Bucket, Error, Held, Result, Verdict};
+use crate::{Bucket, Error, Guard, Held, Result, Verdict};
 
 /// Half of the first stall budget.
 const SLOW_GUARDS: Duration = Duration::from_millis(5);
@@ -19,7 +19,7 @@ impl Steps<'_> {
         self.slow_guards.store(true, Relaxed);
         let started = Instant::now();
         for guard in &self.spec.guards {
-            match self.read_only(async { Ok(guard.check(&self.session.db, bucket).await?) }).await? {
+            match self.read_only(self.ask(guard.as_ref(), bucket)).await? {
                 Ok(Verdict::Clear) => {}
                 Ok(Verdict::Needed(words)) => return Err(Stop::Held(Held::Guard(words))),
                 Err(error) => return Err(Stop::Held(Held::Guard(format!("the guard failed: {error}")))),
@@ -27,6 +27,21 @@ impl Steps<'_> {
         }
         self.slow_guards.store(started.elapsed() > SLOW_GUARDS, Relaxed);
         Ok(())
+    }
+
+    /// A guard's "clear" is worth nothing if a table that it read did not show all of its rows.
+    async fn ask(&self, guard: &dyn Guard, bucket: &Bucket) -> Result<Verdict> {
+        let verdict = guard.check(&self.session.db, bucket).await?;
+        if verdict != Verdict::Clear {
+            return Ok(verdict);
+        }
+        let hidden = self.session.rows(sql!("partition_find_hidden"), &[&self.table.oid]).await?;
+        Ok(hidden.first().map_or(verdict, |row| {
+            let hidden: &str = row.get(0);
+            Verdict::Needed(format!(
+                "the guard reads a table that hides the rows of {hidden} while its detach is pending"
+            ))
+        }))
     }
 
     pub(super) async fn complete(&self, bucket: &Bucket) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Before the fence: would the rest of a retirement follow?
 
 use super::Steps;
+use super::adopt::unregister;
 use crate::observed::{Observed, Placement};
 use crate::pace::Pace;
 use crate::polite::{Attempt, Commit, Stop, heed_setback, politely, wait_out};
@@ -150,10 +151,7 @@ impl Steps<'_> {
             let dependent = dependent.trim_start_matches("rule _RETURN on ");
             Some(Problem::new(format!("{dependent} depends on it"), "drop that, or point it at the parent"))
         } else if let Some(family) = self.family_among(row.get("partitioned")).await? {
-            Some(Problem::new(
-                format!("it contains the table of the family {family}"),
-                "manage those rows by one family only",
-            ))
+            Some(Problem::new(format!("it contains the table of the family {family}"), unregister(&family)))
         } else if row.get("foreign") {
             Some(Problem::new("it is or has a foreign table, whose data a drop would not delete", "remove it by hand"))
         } else {

@@ -115,15 +115,19 @@ impl Retirement<'_, '_> {
                 self.around = Some(self.steps.surroundings(&seen).await?);
             }
             let (around, trial) = (self.around.get_or_insert_default(), self.trials.entry(seen.id).or_default());
-            match take(self.steps, &next, &seen, around, trial).await {
+            match Box::pin(take(self.steps, &next, &seen, around, trial)).await {
                 (_, Ok(Outcome::Retired)) => return Ok(self.retired(&seen)),
                 (step, Ok(outcome)) => {
                     trial.pace.step_done();
+                    trial.cut_visits = 0;
                     self.journal.moved = true;
                     self.journal.record(Some(&seen.bucket), outcome);
                     if let Some(held) = self.objection.take() {
                         trial.turned_back = true;
+                        // `status` asks before the fence, and may not get the same answer.
+                        let trouble = Some(format!("it was put back after its last fence: {held}"));
                         self.journal.stopped(trial, step, Some(&seen.bucket), Stop::Held(held)).await?;
+                        self.store_trouble(seen.id, trouble, None).await?;
                         return Ok(Break(Ended::Unfinished));
                     }
                     if self.journal.errand.reach == Reach::OneStep {
@@ -210,8 +214,12 @@ impl Retirement<'_, '_> {
             _ => (None, None),
         };
         if trouble.as_ref() != seen.trouble.as_ref().map(|(text, _)| text) {
-            self.steps.session.rows(sql!("bucket_note_trouble"), &[&seen.id, &trouble, &since]).await?;
+            self.store_trouble(seen.id, trouble, since).await?;
         }
         Ok(())
+    }
+
+    async fn store_trouble(&self, id: i32, trouble: Option<String>, since: Option<Moment>) -> Result<()> {
+        self.steps.session.rows(sql!("bucket_note_trouble"), &[&id, &trouble, &since]).await.map(drop)
     }
 }

@@ -74,7 +74,7 @@ impl Family {
         if journal.backs_off(&memory.adoption, None) {
             return Ok(());
         }
-        match self.look_over(journal, &mut memory.adoption.pace).await {
+        match Box::pin(self.look_over(journal, &mut memory.adoption.pace)).await {
             Ok(synced) => {
                 memory.adoption = Trial::default();
                 memory.creations.retain(|start, _| synced.missing.iter().any(|range| range.from.at == *start));
@@ -121,7 +121,7 @@ impl Family {
         for range in &synced.missing {
             let trial = memory.creations.entry(range.from.at).or_default();
             if !journal.backs_off(trial, None) {
-                match steps.create(range, &synced.siblings, journal.now, &mut trial.pace).await {
+                match Box::pin(steps.create(range, &synced.siblings, journal.now, &mut trial.pace)).await {
                     Ok(bucket) => {
                         journal.record(Some(&bucket), Outcome::Created);
                         created = true;

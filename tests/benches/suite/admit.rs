@@ -74,7 +74,7 @@ async fn sample(db: &TestDb, script: &str) -> Sample {
         .args(["--no-vacuum", "--protocol=prepared", "--client=64", "--time", SECONDS, "--file"])
         .arg(file.path())
         .arg(db.url());
-    succeed(&mut pgbench).await;
+    succeed(&mut pgbench).await.unwrap();
     let after = counters().await;
     let rate = db.value(STEADY_RATE).await;
     let committed: f64 = db.value("SELECT count(*)::float8 FROM t0").await;

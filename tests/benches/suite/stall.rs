@@ -31,10 +31,11 @@ pub async fn run(server: &Arc<Server>) -> Panel {
                 samples.push(behind_a_blocker(server, shape, tool).await);
             }
         }
-        let done_after = median(samples[1].iter().map(|sample| sample.1).collect());
-        let writes = samples.map(|samples| median(samples.iter().map(|sample| sample.0).collect()));
-        worst = std::array::from_fn(|tool| worst[tool].max(writes[tool]));
-        row(label(shape), writes.into_iter().chain([done_after]).map(ms));
+        let done_after = median(samples[1].iter().map(|sample| sample.expect("pgretire does the job").1).collect());
+        let writes = samples
+            .map(|samples| samples.iter().map(|sample| Some(sample.as_ref()?.0)).collect::<Option<_>>().map(median));
+        worst = std::array::from_fn(|tool| worst[tool].max(writes[tool].unwrap_or_default()));
+        row(label(shape), writes.into_iter().chain([Some(done_after)]).map(|time| time.map_or("fails".to_owned(), ms)));
     }
     let against_partman = format!("{} of pg_partman's stall", ratio(worst[1], worst[2]));
     row("worst shape", worst.map(ms).into_iter().chain([against_partman]));
@@ -54,8 +55,8 @@ pub async fn run(server: &Arc<Server>) -> Panel {
     }
 }
 
-/// The worst write, and how long after the blocker the tool finished.
-async fn behind_a_blocker(server: &Arc<Server>, shape: Shape, tool: Option<Tool>) -> (Duration, Duration) {
+/// The worst write, and how long after the blocker the tool finished. `None` if it did not do the job.
+async fn behind_a_blocker(server: &Arc<Server>, shape: Shape, tool: Option<Tool>) -> Option<(Duration, Duration)> {
     let db = TestDb::on(server).await;
     shape.set_up(&db).await;
     let mut ready = match tool {
@@ -71,17 +72,18 @@ async fn behind_a_blocker(server: &Arc<Server>, shape: Shape, tool: Option<Tool>
         Instant::now()
     };
     let work = async {
-        if let Some(ready) = &mut ready {
-            ready.pass().await;
-        }
-        Instant::now()
+        let passed = if let Some(ready) = &mut ready { ready.try_pass().await } else { Ok(()) };
+        (Instant::now(), passed)
     };
-    let (unblocked, finished) = tokio::join!(block, work);
+    let (unblocked, (finished, passed)) = tokio::join!(block, work);
     let worst = load.stop().await;
-    if tool.is_some() {
-        job().assert_done(&db).await;
+    if let Some(tool) = tool
+        && let Err(error) = passed.and(job().check_done(&db).await)
+    {
+        eprintln!("{} fails in the shape {shape:?}: {error:#}", tool.name());
+        return None;
     }
-    (worst.write, finished.saturating_duration_since(unblocked))
+    Some((worst.write, finished.saturating_duration_since(unblocked)))
 }
 
 async fn on_a_busy_table(server: &Arc<Server>, shape: Shape) -> (Duration, Duration) {

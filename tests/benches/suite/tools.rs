@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::process::Stdio;
 
+use anyhow::{Result, ensure};
 use pgretire::{FamilySpec, Interval, Period, Schema};
 use pgretire_tests::{Sql, TestDb, pgretire, without_pg_environment};
 use serde_json::json;
@@ -91,8 +92,12 @@ impl Job {
         file(".toml", &config)
     }
 
-    /// Fails unless each table has exactly the wanted partitions, and no detached one is left.
     pub async fn assert_done(&self, db: &TestDb) {
+        self.check_done(db).await.unwrap();
+    }
+
+    /// Fails unless each table has exactly the wanted partitions, and no detached one is left.
+    pub async fn check_done(&self, db: &TestDb) -> Result<()> {
         let (unit, kept, ahead) = (self.interval.as_str(), self.kept, self.ahead);
         let client = db.connect().await;
         let wanted: Vec<String> = client
@@ -106,11 +111,14 @@ impl Job {
                 "SELECT pg_get_expr(relpartbound, 0) FROM pg_inherits JOIN pg_class ON oid = inhrelid
                  WHERE inhparent = '{table}'::regclass AND NOT inhdetachpending AND pg_get_expr(relpartbound, 0) <> 'DEFAULT' ORDER BY 1"
             );
-            assert_eq!(client.column::<String>(&found).await, wanted, "{table}");
+            let found: Vec<String> = client.column(&found).await;
+            ensure!(found == wanted, "{table} has {found:?}");
         }
         let loose = "SELECT relname::text FROM pg_class
                      WHERE relnamespace = 'public'::regnamespace AND relkind = 'r' AND NOT relispartition AND relname ~ '[0-9]'";
-        assert_eq!(client.column::<String>(loose).await, Vec::<String>::new());
+        let loose: Vec<String> = client.column(loose).await;
+        ensure!(loose.is_empty(), "{loose:?} are left");
+        Ok(())
     }
 }
 
@@ -127,11 +135,11 @@ pub fn command(db: &TestDb, config: &NamedTempFile, arguments: &[&str]) -> Comma
     command
 }
 
-pub async fn succeed(command: &mut Command) -> String {
+pub async fn succeed(command: &mut Command) -> Result<()> {
     let output = command.stdin(Stdio::null()).output().await.unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-    assert!(output.status.success(), "{command:?}: {stdout}{}", String::from_utf8_lossy(&output.stderr));
-    stdout
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    ensure!(output.status.success(), "{command:?}: {stdout}{stderr}");
+    Ok(())
 }
 
 /// A tool that is ready for its job.
@@ -144,9 +152,15 @@ pub enum Ready {
 
 impl Ready {
     pub async fn pass(&mut self) {
+        self.try_pass().await.unwrap();
+    }
+
+    pub async fn try_pass(&mut self) -> Result<()> {
         match self {
-            Self::Process { command, .. } => drop(succeed(command).await),
-            Self::Partman(client) => client.run("SELECT partman.run_maintenance(p_analyze := false)").await,
+            Self::Process { command, .. } => succeed(command).await,
+            Self::Partman(client) => {
+                Ok(client.batch_execute("SELECT partman.run_maintenance(p_analyze := false)").await?)
+            }
         }
     }
 }

@@ -2,25 +2,48 @@
 
 use std::sync::{Arc, Mutex};
 
-use pgretire::{BoxError, Bucket, Clock, Guard, SqlGuard, Unfinished, Verdict, async_trait};
+use pgretire::{BoxError, Bucket, Clock, Engine, Guard, Outcome, SqlGuard, Unfinished, Verdict, async_trait};
+use pgretire_tests::{Sql, pool};
 use tokio_postgres::Client;
 
-use crate::fixture::{Fixture, drain, guard_words, spec, week};
+use crate::fixture::{Fixture, drain, guard_words, outcomes, spec, week};
 
 #[tokio::test]
-async fn a_condition_that_reads_the_parent_through_a_function_lets_nothing_go() {
+async fn a_condition_that_reads_the_parent_through_a_function_lets_nothing_go_and_status_says_so() {
+    // With this setting the planner locks the parent too, so the read shows only after the detach.
+    for (exclusion, fences) in [("partition", false), ("on", true)] {
+        let f = Fixture::new().await;
+        f.db.run(&format!(
+            "CREATE FUNCTION is_open(int) RETURNS boolean LANGUAGE plpgsql
+             AS 'BEGIN RETURN EXISTS (SELECT 1 FROM events WHERE id = $1 AND state <> ''done''); END';
+             ALTER DATABASE {} SET constraint_exclusion = '{exclusion}'",
+            f.db.name()
+        ))
+        .await;
+        let family = spec().guard(Unfinished::new("is_open(id)"));
+        let engine = Engine::new(pool(&f.db.url(), 4), vec![family], f.settings()).unwrap();
+        f.go_to(week(3));
+        assert_eq!(outcomes(&engine.tick().await.unwrap()).contains(&Outcome::Fenced), fences);
+        assert_eq!(f.visible().await.len(), 8);
+        let prospect = format!("{:?}", engine.status().await.unwrap().families[0].buckets[0].prospect);
+        assert!(prospect.contains("it reads public.events"), "{prospect}");
+    }
+}
+
+#[tokio::test]
+async fn a_guard_on_a_table_whose_rows_a_pending_detach_hides_lets_nothing_go() {
     let f = Fixture::new().await;
-    f.db.run(
-        "CREATE FUNCTION is_open(int) RETURNS boolean LANGUAGE plpgsql
-         AS 'BEGIN RETURN EXISTS (SELECT 1 FROM events WHERE id = $1 AND state <> ''done''); END'",
-    )
-    .await;
-    let engine = f.engine(spec().guard(Unfinished::new("is_open(id)")));
+    f.table("jobs", "j").await;
+    let (reader, detacher) =
+        (f.db.begin("UPDATE j0 SET state = 'running'; COMMIT; BEGIN; TABLE jobs").await, f.db.connect().await);
+    detacher.run("SET lock_timeout = '200ms'").await;
+    detacher.error("ALTER TABLE jobs DETACH PARTITION j0 CONCURRENTLY").await;
+    reader.run("COMMIT").await;
+    let engine = f.engine(spec().guard(SqlGuard::new("SELECT EXISTS (SELECT 1 FROM jobs WHERE state = 'running')")));
     f.go_to(week(3));
-    engine.step().await.unwrap();
-    f.db.run("UPDATE w0 SET state = 'running'").await;
-    assert_eq!(drain(&engine).await, 0);
-    assert_eq!(f.visible().await.len(), 8);
+    assert!(guard_words(&engine.tick().await.unwrap()).contains("j0"));
+    f.db.run("ALTER TABLE jobs DETACH PARTITION j0 FINALIZE").await;
+    assert_eq!(drain(&engine).await, 1);
 }
 
 #[tokio::test]

@@ -29,6 +29,7 @@ enum Act {
 const FENCE: Act = Step("Fenced");
 const DETACH: Act = Step("Detached");
 const DEFAULT: Act = Run("CREATE TABLE strays PARTITION OF events DEFAULT");
+const GRACE: Act = Run("UPDATE pgretire.bucket_notes SET grace_until = 'infinity' WHERE keep_until < '2030-01-09'");
 /// A row that arrives after the fence, from a writer that does not call `admit`.
 const LATE_WORK: Act = Run("UPDATE week1 SET done = false");
 const READ_PARENT: Act = WaitBehind("LOCK ONLY events IN ACCESS SHARE MODE");
@@ -61,6 +62,9 @@ const POINTS: &[(&str, &[Act])] = &[
     ("after the drop", &[FENCE, DETACH, Step("Retired")]),
     ("with a DEFAULT partition: after the fence", &[DEFAULT, FENCE]),
     ("with a DEFAULT partition: the drop waits", &[DEFAULT, FENCE, READ_PARENT]),
+    ("in a grace: the guard waits", &[FENCE, GRACE, DETACH, STOP_GUARD]),
+    ("in a grace: after the guard", &[FENCE, GRACE, DETACH, Step("Rechecked")]),
+    ("restoring: in a grace", &[FENCE, GRACE, DETACH, LATE_WORK]),
     ("restoring: before", &[FENCE, DETACH, LATE_WORK]),
     ("restoring: the detach is pending", &[FENCE, Act::LeavePending, LATE_WORK]),
     (
@@ -170,6 +174,13 @@ async fn strike(server: &Arc<Server>, fault: Fault, point: &str, acts: &[Act]) {
     drop(waiting);
 
     let rescuer = site::engine(pgretire_tests::pool(&db.url(), 4), site::family().premake(premake));
+    if point.starts_with("in a grace") {
+        settle(&rescuer).await;
+        assert!(
+            db.value::<bool>("SELECT EXISTS (TABLE week1) AND bool_or(rechecked) FROM pgretire.bucket_notes").await
+        );
+        rescuer.shorten("events", true).await.unwrap();
+    }
     let outcomes = settle(&rescuer).await;
     assert!(!outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_))), "{outcomes:?}");
     assert_retired(&db, (!point.starts_with("restoring")).then_some(1)).await;

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use pgretire::Outcome;
-use pgretire_tests::{Options, Sql, TestDb, blocking, pool};
+use pgretire_tests::{DEADLINE, Options, Sql, TestDb, blocking, eventually, pool};
 
 use crate::site::{self, assert_retired, settle};
 
@@ -64,4 +64,41 @@ async fn a_running_engine_rides_out_a_crash_in_the_middle_of_a_retirement() {
     };
     engine.run(crash_and_watch).await.unwrap();
     assert_retired(&db, 1..=3).await;
+}
+
+#[tokio::test]
+async fn a_running_engine_idles_on_a_standby_and_works_once_that_is_promoted() {
+    let db = TestDb::dedicated(Options::default()).await;
+    site::set_up(&db, 3).await;
+    site::engine(db.pool(), site::family()).step().await.unwrap();
+    let standby = db.standby().await;
+    let engine = site::engine(standby.pool(), site::family());
+    let promote_and_watch = async {
+        eventually("the engine has seen the standby", async || engine.is_healthy()).await;
+        let server = standby.server().clone();
+        blocking(move || server.promote()).await;
+        standby.wait_until("SELECT count(*) >= 3 FROM completions").await;
+    };
+    engine.run(promote_and_watch).await.unwrap();
+    assert_retired(&standby, 1..=3).await;
+}
+
+#[tokio::test]
+async fn what_arrives_while_a_backlog_is_being_cleared_keeps_its_week() {
+    let db = TestDb::new().await;
+    site::set_up(&db, 7).await;
+    // By the time week 2 is completed, the engine has looked at the later ones.
+    db.run(
+        "CREATE FUNCTION intrude() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             UPDATE week3 SET done = false;
+             INSERT INTO pgretire.holds (lower_bound, upper_bound, note, placed_at)
+             SELECT lower_bound, upper_bound, 'audit', now() FROM pgretire.buckets WHERE table_name = 'week4';
+             PERFORM pgretire.keep_until('events', at, 'infinity') FROM week5;
+             RETURN NULL;
+         END $$;
+         CREATE TRIGGER intrude AFTER INSERT ON completions FOR EACH ROW WHEN (NEW.week = 'week2') EXECUTE FUNCTION intrude()",
+    )
+    .await;
+    assert!(site::engine(db.pool(), site::family()).run_once(DEADLINE, |_| {}).await.unwrap().is_complete());
+    assert_retired(&db, [1, 2, 6, 7]).await;
 }

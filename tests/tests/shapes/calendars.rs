@@ -1,9 +1,9 @@
-//! Calendars, through the library, whose clock can be set.
+//! Calendars, mostly through the library, whose clock can be set.
 
 use std::time::Duration;
 
 use pgretire::{Clock, Engine, FamilySpec, Interval, Schema, Settings};
-use pgretire_tests::{DEADLINE, TestDb};
+use pgretire_tests::{DAILY, DEADLINE, Deployment, TestDb};
 use time::OffsetDateTime;
 use time::ext::NumericalDuration;
 use time::macros::datetime;
@@ -188,4 +188,17 @@ async fn one_shorter_partition_bridges_from_months_to_weeks() {
         calendar.edges().await,
         ["2026-03-01", "2026-04-01", "2026-05-01", "2026-05-04", "2026-05-11", "2026-05-18"]
     );
+}
+
+#[tokio::test]
+async fn the_command_makes_a_year_of_local_days_over_both_clock_changes_and_new_year() {
+    let site = Deployment::new().await;
+    site.daily_table("t", []).await;
+    site.configure(format!("{DAILY}time_zone = 'Europe/Berlin'\npremake = 380"));
+    site.maintain().await.exits(0);
+    site.run("INSERT INTO t (at) SELECT generate_series(day(1), day(378), '1 hour')").await;
+    let hours =
+        "SELECT DISTINCT count(*) FROM t GROUP BY tableoid HAVING min(at) > day(1) AND max(at) < day(378) ORDER BY 1";
+    assert_eq!(site.column::<i64>(hours).await, [23, 24, 25]);
+    site.assert_settled().await;
 }

@@ -246,3 +246,19 @@ async fn a_default_partition_added_during_a_grace_does_not_stop_a_restore() {
     site.pgretire(&format!("restore t {range}")).await.exits(0);
     assert_eq!(site.days("t").await, and_recent(&[-40]));
 }
+
+#[tokio::test]
+async fn a_stray_row_moves_only_once_the_tables_writers_have_ended() {
+    let site = with_default(Deployment::new().await).await;
+    site.run("INSERT INTO t VALUES (7, day(4), 'stray')").await;
+    let writer = site.begin("INSERT INTO t VALUES (8, day(0))").await;
+    let update = async {
+        site.wait_until_blocked_by(writer.pid().await).await;
+        writer.run("UPDATE t SET state = 'updated' WHERE id = 7; COMMIT").await;
+    };
+    tokio::join!(site.maintain(), update).0.exits(0);
+    assert_eq!(
+        site.value::<String>("SELECT state FROM t WHERE id = 7 AND tableoid <> 'rest'::regclass").await,
+        "updated"
+    );
+}

@@ -81,4 +81,9 @@ async fn a_family_inside_another_is_refused_and_keeps_the_day_around_it() {
     site.configure(daily("old"));
     site.pgretire("run --once").await.exits(2).says(&["families.old.table", "inside", "family t"]);
     assert!(site.exists("old_day").await);
+
+    let refused = site.pgretire("plan").await;
+    let remedy = refused.stderr.split('`').find(|words| words.starts_with("DELETE")).expect(&refused.stderr);
+    site.run(remedy).await;
+    site.pgretire("plan").await.exits(0);
 }

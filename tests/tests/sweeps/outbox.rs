@@ -232,3 +232,14 @@ async fn the_table_stays_the_same_size_under_sustained_load() {
     }
     assert!(sizes[5] < sizes[0] * 3, "{sizes:?}");
 }
+
+#[tokio::test]
+async fn finding_the_keys_reads_one_index_entry_for_each() {
+    let db = database(&enqueue_many("(i % 5)::text", 10_000)).await;
+    let client = db.begin(include_str!("../../../sql/engine/outbox/plans_pin.sql")).await;
+    let list = include_str!("../../../sql/engine/outbox/keys_list.sql");
+    let keys: Vec<String> = client.query_one(list, &[&"q", &None::<&str>, &100_i64]).await.unwrap().get(0);
+    assert_eq!(keys, ["4", "3", "2", "1", "0"]);
+    let read: i64 = client.value("SELECT pg_stat_get_xact_tuples_returned('pgretire.outbox_pkey'::regclass)").await;
+    assert!((5..20).contains(&read), "{read}");
+}

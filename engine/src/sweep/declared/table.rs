@@ -68,12 +68,15 @@ impl Table {
 
     /// Rows that would have kept a row must not have been missed for being out of sight.
     pub(super) async fn refuse_blind_spots(&self, db: &ClientWrapper) -> Result<()> {
-        let Some(hidden) = query(db, sql!("sweep/hidden_find"), &[&self.oid]).await?.pop() else { return Ok(()) };
-        let hidden: &str = hidden.get(0);
-        Err(Error::refused(
-            format!("its condition or a foreign key reads a table whose partition {hidden} is out of sight"),
-            "it goes on once that is dropped or attached again; a family with a `grace` may always have one",
-        ))
+        for find in [sql!("partition_find_hidden"), sql!("sweep/detached_find")] {
+            if let Some(hidden) = query(db, find, &[&self.oid]).await?.first().map(|row| row.get::<_, &str>(0)) {
+                return Err(Error::refused(
+                    format!("its condition or a foreign key reads a table whose partition {hidden} is out of sight"),
+                    "it goes on once that is dropped or attached again; a family with a `grace` may always have one",
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Neither a hold nor a retention could stop a change that a foreign key makes to a family's rows.
