@@ -20,11 +20,21 @@ fn job() -> Job {
 }
 
 pub async fn run(server: &Arc<Server>) -> Panel {
+    heading("Endlessly overlapping 100 ms transactions", &["shape", "worst write", "done after"]);
+    for shape in [Shape::PlainWrite, Shape::Default, Shape::ReferencedRead, Shape::ReferencedWrite] {
+        let mut samples = Vec::new();
+        for _ in 0..ROUNDS {
+            samples.push(on_a_busy_table(server, shape).await);
+        }
+        let (writes, durations) = samples.into_iter().unzip();
+        row(label(shape), [median(writes), median(durations)].map(ms));
+    }
+
     let columns = ["shape", "no tool", "pgretire", "pg_partman", "pg-partsmith", "pgretire done after the blocker"];
     heading("Worst write with a 3 s blocker", &columns);
     let tools = [None, Some(Tool::Pgretire), Some(Tool::Partman), Some(Tool::Partsmith)];
     let mut worst = [Duration::ZERO; 4];
-    for shape in Shape::ALL {
+    for shape in Shape::ALL.into_iter().rev() {
         let mut samples = [const { Vec::new() }; 4];
         for _ in 0..ROUNDS {
             for (samples, tool) in samples.iter_mut().zip(tools) {
@@ -40,15 +50,6 @@ pub async fn run(server: &Arc<Server>) -> Panel {
     let against_partman = format!("{} of pg_partman's stall", ratio(worst[1], worst[2]));
     row("worst shape", worst.map(ms).into_iter().chain([against_partman]));
 
-    heading("Endlessly overlapping 100 ms transactions", &["shape", "worst write", "done after"]);
-    for shape in [Shape::PlainWrite, Shape::Default, Shape::ReferencedRead, Shape::ReferencedWrite] {
-        let mut samples = Vec::new();
-        for _ in 0..ROUNDS {
-            samples.push(on_a_busy_table(server, shape).await);
-        }
-        let (writes, durations) = samples.into_iter().unzip();
-        row(label(shape), [median(writes), median(durations)].map(ms));
-    }
     Panel {
         title: "Worst write behind a 3 s transaction, in each tool's worst shape",
         bars: Tool::ALL.map(Tool::name).into_iter().zip(worst[1..].to_vec()).collect(),

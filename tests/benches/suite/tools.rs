@@ -208,6 +208,8 @@ async fn partman(db: &TestDb, job: &Job) -> Client {
             ))
             .await;
     }
+    // For `pg_dump`, which runs as the tables' owner.
+    client.run("GRANT USAGE ON SCHEMA partman TO PUBLIC; GRANT SELECT ON ALL TABLES IN SCHEMA partman TO PUBLIC").await;
     client
 }
 
