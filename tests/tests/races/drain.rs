@@ -1,6 +1,6 @@
 //! The end of every history: the writers stop, and then all that is due has to go.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use pgretire::Outcome;
 use pgretire_tests::DEADLINE;
 
@@ -68,7 +68,13 @@ impl<M: Model> World<'_, M> {
         let most = 3 * self.snapshot.buckets.iter().filter(|bucket| bucket.state != State::Retired).count() + 1;
         for _ in 0..most {
             self.play(&Op::Tick { engine }).await?;
-            let Some((_, tick)) = self.ticks.pop() else { bail!("a tick waits, with nobody in its way") };
+            // A tick can be seen waiting for a moment: FINALIZE waits even for the snapshot that looks at it.
+            let began = std::time::Instant::now();
+            while self.engines[engine].as_ref().is_some_and(|it| it.actor.is_busy()) {
+                ensure!(began.elapsed() < DEADLINE, "a tick waits, with nobody in its way");
+                self.play(&Op::Advance { by: 0 }).await?;
+            }
+            let (_, tick) = self.ticks.pop().expect("the tick has returned");
             let outcomes = || tick.events.iter().map(|event| &event.outcome);
             if outcomes().any(|outcome| matches!(outcome, Outcome::Waiting(_) | Outcome::Elsewhere)) {
                 // The engine has stepped aside lately, and says how long it owes the application a rest.
