@@ -48,11 +48,15 @@ impl Siblings {
 
 impl Steps<'_> {
     pub async fn create(&self, range: &Range, siblings: &Siblings, now: Moment, pace: &mut Pace) -> Attempt<Bucket> {
-        let mut lost = 0;
+        let (mut lost, mut may_recount) = (0, siblings.has_default());
         loop {
             match self.try_create(range, siblings, now, pace).await {
                 // Two long names can shorten to the same one, and the other was not yet committed.
                 Err(Stop::Failed(error)) if lost < MAX_LOST_NAMES && is_name_clash(&error) => lost += 1,
+                // A stray row committed after they were counted. The next try sees it, and locks writers out.
+                Err(Stop::Failed(error)) if may_recount && error.code() == Some(&SqlState::CHECK_VIOLATION) => {
+                    may_recount = false;
+                }
                 created => return created,
             }
         }

@@ -262,3 +262,18 @@ async fn a_stray_row_moves_only_once_the_tables_writers_have_ended() {
         "updated"
     );
 }
+
+#[tokio::test]
+async fn a_stray_row_that_commits_while_the_attach_waits_moves_too() {
+    let site = with_default(Deployment::new().await).await;
+    let writer = site.begin("INSERT INTO t VALUES (7, day(4), 'stray')").await;
+    let commit = async {
+        site.wait_until_blocked_by(writer.pid().await).await;
+        writer.run("COMMIT").await;
+    };
+    tokio::join!(site.maintain(), commit).0.exits(0);
+    assert_eq!(
+        site.value::<String>("SELECT state FROM t WHERE id = 7 AND tableoid <> 'rest'::regclass").await,
+        "stray"
+    );
+}
