@@ -2,11 +2,7 @@
 SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name,
        p.partstrat::text AS strategy, p.partnatts::integer AS key_columns, a.attname::text AS key_column,
        format_type(CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END, NULL) AS key_type,
-       ARRAY(WITH RECURSIVE above AS (
-                 SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
-                 UNION ALL
-                 SELECT i.inhparent FROM above JOIN pg_inherits i ON i.inhrelid = above.inhparent)
-             TABLE above) AS above
+       ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) AS above
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_partitioned_table p ON p.partrelid = c.oid

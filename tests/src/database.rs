@@ -120,6 +120,20 @@ impl TestDb {
         client
     }
 
+    /// Begins a concurrent detach and cancels it while it waits for a reader.
+    pub async fn leave_detach_pending(&self, parent: &str, partition: &str) {
+        let reader = self.begin(&format!("LOCK ONLY {parent} IN ACCESS SHARE MODE")).await;
+        let detacher = self.connect().await;
+        let (pid, detach) =
+            (detacher.pid().await, format!("ALTER TABLE {parent} DETACH PARTITION {partition} CONCURRENTLY"));
+        tokio::join!(detacher.error(&detach), async {
+            self.wait_until_blocked(pid).await;
+            self.run(&format!("SELECT pg_cancel_backend({pid})")).await;
+        });
+        reader.run("COMMIT").await;
+        assert!(self.value::<bool>("SELECT bool_or(inhdetachpending) FROM pg_inherits").await);
+    }
+
     /// Runs statements as the owner, in a session of their own.
     pub async fn run(&self, sql: &str) {
         self.connect().await.run(sql).await;

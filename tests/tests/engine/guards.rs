@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use pgretire::{BoxError, Bucket, Clock, Engine, Guard, Outcome, SqlGuard, Unfinished, Verdict, async_trait};
-use pgretire_tests::{Sql, pool};
+use pgretire_tests::pool;
 use tokio_postgres::Client;
 
 use crate::fixture::{Fixture, drain, guard_words, outcomes, spec, week};
@@ -34,11 +34,8 @@ async fn a_condition_that_reads_the_parent_through_a_function_lets_nothing_go_an
 async fn a_guard_on_a_table_whose_rows_a_pending_detach_hides_lets_nothing_go() {
     let f = Fixture::new().await;
     f.table("jobs", "j").await;
-    let (reader, detacher) =
-        (f.db.begin("UPDATE j0 SET state = 'running'; COMMIT; BEGIN; TABLE jobs").await, f.db.connect().await);
-    detacher.run("SET lock_timeout = '200ms'").await;
-    detacher.error("ALTER TABLE jobs DETACH PARTITION j0 CONCURRENTLY").await;
-    reader.run("COMMIT").await;
+    f.db.run("UPDATE j0 SET state = 'running'").await;
+    f.db.leave_detach_pending("jobs", "j0").await;
     let engine = f.engine(spec().guard(SqlGuard::new("SELECT EXISTS (SELECT 1 FROM jobs WHERE state = 'running')")));
     f.go_to(week(3));
     assert!(guard_words(&engine.tick().await.unwrap()).contains("j0"));

@@ -200,16 +200,7 @@ async fn play(db: &TestDb, victim: &mut Victim, act: Act) -> Option<(Client, i32
                 break;
             }
         },
-        Act::LeavePending => {
-            let _reader = db.begin("LOCK ONLY events IN ACCESS SHARE MODE").await;
-            let detacher = db.connect().await;
-            let pid = detacher.pid().await;
-            tokio::join!(detacher.error("ALTER TABLE events DETACH PARTITION week1 CONCURRENTLY"), async {
-                db.wait_until_blocked(pid).await;
-                db.run(&format!("SELECT pg_cancel_backend({pid})")).await;
-            });
-            assert!(db.value::<bool>("SELECT bool_or(inhdetachpending) FROM pg_inherits").await);
-        }
+        Act::LeavePending => db.leave_detach_pending("events", "week1").await,
         // A slow machine can miss the second for which the victim waits; a new blocker makes it queue again.
         WaitBehind(sql) => loop {
             let blocker = db.begin(sql).await;

@@ -2,7 +2,6 @@
 
 use pgretire_tests::{DAILY, Deployment, Sql, daily};
 
-use crate::leftovers::leave_detach_pending;
 use crate::{RECENT, and_recent, table_with};
 
 async fn assert_held_until_the_rows_go(site: Deployment, action: &str) {
@@ -115,7 +114,7 @@ async fn references_count_while_a_pending_detach_hides_them() {
          ALTER TABLE t ADD CONSTRAINT ordered FOREIGN KEY (id, at) REFERENCES orders",
     )
     .await;
-    leave_detach_pending(&site, "t_m40").await;
+    site.leave_detach_pending("t", "t_m40").await;
     site.configure(daily("orders"));
     site.maintain().await.exits(0).says(&["orders_m40", "held", "ordered"]);
     assert_eq!(site.days("orders").await, and_recent(&[-40]));
@@ -135,7 +134,7 @@ async fn a_sweep_deletes_nothing_by_the_evidence_of_a_table_whose_rows_are_out_o
             site.configure(format!("{DAILY}grace = '1 day'"));
             site.maintain().await.exits(0);
         } else {
-            leave_detach_pending(&site, "t_m40").await;
+            site.leave_detach_pending("t", "t_m40").await;
         }
         site.configure(&sweep);
         site.maintain().await.exits(1).says(&["t_m40", "out of sight"]);

@@ -4,19 +4,6 @@ use pgretire_tests::{DAILY, Deployment, Sql};
 
 use crate::{RECENT, and_recent, table_with};
 
-/// Begins a concurrent detach and cancels it while it waits for a reader.
-pub async fn leave_detach_pending(site: &Deployment, partition: &str) {
-    let (reader, detacher) = (site.begin("SELECT count(*) FROM t").await, site.connect().await);
-    let pid = detacher.pid().await;
-    let detach = format!("ALTER TABLE t DETACH PARTITION {partition} CONCURRENTLY");
-    tokio::join!(detacher.error(&detach), async {
-        site.wait_until_blocked(pid).await;
-        site.run(&format!("SELECT pg_cancel_backend({pid})")).await;
-    });
-    reader.run("COMMIT").await;
-    assert!(site.value::<bool>("SELECT bool_or(inhdetachpending) FROM pg_inherits").await);
-}
-
 /// Registers the days -40, -39 and -5, and drops none yet.
 async fn registered() -> Deployment {
     let site = table_with(&[-40, -39, -5]).await;
@@ -29,7 +16,7 @@ async fn registered() -> Deployment {
 #[tokio::test]
 async fn a_pending_detach_of_a_due_day_is_finished() {
     for site in [table_with(&[-40, -39, -5]).await, registered().await] {
-        leave_detach_pending(&site, "t_m39").await;
+        site.leave_detach_pending("t", "t_m39").await;
         site.maintain().await.exits(0);
         assert_eq!(site.days("t").await, and_recent(&[-5]));
         assert!(!site.exists("t_m39").await && !site.exists("t_m40").await);
@@ -39,7 +26,7 @@ async fn a_pending_detach_of_a_due_day_is_finished() {
 #[tokio::test]
 async fn a_pending_detach_of_a_young_day_is_reported_and_left() {
     for site in [table_with(&[-40, -39, -5]).await, registered().await] {
-        leave_detach_pending(&site, "t_m5").await;
+        site.leave_detach_pending("t", "t_m5").await;
         site.maintain().await.says(&["t_m5", "pending"]);
         site.pgretire("check").await.exits(3).says(&["t_m5", "pending"]);
         assert_eq!(site.value::<i64>("SELECT count(*) FROM t_m5").await, 1);
@@ -51,7 +38,7 @@ async fn a_pending_detach_of_a_young_day_is_reported_and_left() {
 async fn a_pending_detach_of_a_day_with_unfinished_rows_keeps_them() {
     let site = registered().await;
     site.run("UPDATE t_m40 SET state = 'running'").await;
-    leave_detach_pending(&site, "t_m40").await;
+    site.leave_detach_pending("t", "t_m40").await;
     site.configure(format!("{DAILY}unfinished = \"state <> 'done'\""));
     site.pgretire("run --once").await.says(&["t_m40", "held"]);
     assert_eq!(site.value::<i64>("SELECT count(*) FROM t_m40").await, 1);

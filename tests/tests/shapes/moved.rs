@@ -59,7 +59,7 @@ async fn a_detach_that_was_pending_in_the_dump_is_finished() {
     site.pgretire("migrate").await.exits(0);
     let spec = FamilySpec::new("t", "public.t", Interval::Day, "30 days".parse().unwrap()).retire(true);
     Engine::new(site.pool(), vec![spec], Settings::default()).unwrap().step().await.unwrap();
-    crate::leftovers::leave_detach_pending(&site, "t_m40").await;
+    site.leave_detach_pending("t", "t_m40").await;
     let site = moved(&site).await;
     assert_carries_on(&site, &RECENT).await;
     assert!(!site.exists("t_m40").await);
