@@ -10,6 +10,7 @@ use crate::{Error, Result, printable};
 /// Where a bucket is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum BucketState {
     /// Open to writers.
     Active,
@@ -42,6 +43,7 @@ impl BucketState {
 
 /// Why [`admit`] did not admit.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum AdmitError {
     /// The bucket is not active. The transaction is still usable.
     #[error("the bucket of family {} around {instant} is {}", printable(.family), .state.as_str())]

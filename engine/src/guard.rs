@@ -22,6 +22,7 @@ pub struct Bucket {
 
 /// A guard's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     /// Nothing needs the bucket.
     Clear,

@@ -125,6 +125,7 @@ impl Serialize for Period {
 
 /// How long a detached table is kept before it is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Grace {
     /// This long after the fence.
     For(Period),

@@ -82,6 +82,7 @@ pub struct BucketStatus {
 /// What becomes of a bucket.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "prospect", content = "detail", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Prospect {
     /// It is within its retention.
     Young,
@@ -162,6 +163,7 @@ pub struct Shortened {
 
 /// How much [`crate::Engine::check`] lets pass.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Tolerance {
     /// How long a bucket may stay after it is due. Default: 1 day.
     pub overdue: Duration,

@@ -159,6 +159,7 @@ impl fmt::Debug for FamilySpec {
 /// The width of new buckets. Existing partitions may have any width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Interval {
     /// On the hour.
     Hour,
@@ -214,6 +215,7 @@ impl FromStr for Interval {
 
 /// How a partition key that is not a date or a timestamp encodes time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Key {
     /// Seconds since 1970.
     EpochSeconds,
@@ -265,6 +267,7 @@ impl FromStr for Key {
 
 /// What all families of an engine share. The defaults suit production.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Settings {
     /// Where "now" comes from. Default: the database.
     pub clock: Clock,

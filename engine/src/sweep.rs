@@ -75,8 +75,9 @@ pub trait Sweep: Send + Sync {
     }
 }
 
-/// When and how a kind runs. Start from [`SweepRules::default`].
+/// When and how a kind runs. For example, `SweepRules::default().enabled(true).page_size(100)`.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct SweepRules {
     /// While this is off the kind is only counted. Default: off.
     pub enabled: bool,
@@ -97,6 +98,30 @@ impl Default for SweepRules {
 }
 
 impl SweepRules {
+    /// Sets [`enabled`](#structfield.enabled).
+    #[must_use]
+    pub fn enabled(self, enabled: bool) -> Self {
+        Self { enabled, ..self }
+    }
+
+    /// Sets [`cadence`](#structfield.cadence).
+    #[must_use]
+    pub fn cadence(self, cadence: Cadence) -> Self {
+        Self { cadence, ..self }
+    }
+
+    /// Sets [`page_size`](#structfield.page_size).
+    #[must_use]
+    pub fn page_size(self, page_size: u32) -> Self {
+        Self { page_size: Some(page_size), ..self }
+    }
+
+    /// Sets [`destroys`](#structfield.destroys).
+    #[must_use]
+    pub fn destroys(self, destroys: bool) -> Self {
+        Self { destroys, ..self }
+    }
+
     fn check(self) -> Result<(), ConfigError> {
         if let Cadence::Every(interval) = self.cadence {
             within("every", interval, Duration::ZERO, Duration::from_secs(3_660 * 86_400))?;
@@ -111,6 +136,7 @@ impl SweepRules {
 
 /// When a kind starts a new walk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cadence {
     /// After [`SweepSettings::pause`], and at every [`Sweeper::run_once`].
     Usual,
@@ -140,8 +166,9 @@ pub struct Walk {
     pub(crate) settings: SweepSettings,
 }
 
-/// What one call of [`Sweep::process`] did. Start from [`Swept::default`].
+/// What one call of [`Sweep::process`] did. For example, `Swept::default().done(3).rows(120)`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Swept {
     /// Items that are finished.
     pub done: u64,
@@ -158,6 +185,50 @@ pub struct Swept {
     pub more: bool,
     /// Only so many of the keys, at least one, were looked at. The next page starts after them.
     pub reached: Option<usize>,
+}
+
+impl Swept {
+    /// Sets [`done`](#structfield.done).
+    #[must_use]
+    pub fn done(self, done: u64) -> Self {
+        Self { done, ..self }
+    }
+
+    /// Sets [`rows`](#structfield.rows).
+    #[must_use]
+    pub fn rows(self, rows: u64) -> Self {
+        Self { rows, ..self }
+    }
+
+    /// Sets [`waiting`](#structfield.waiting).
+    #[must_use]
+    pub fn waiting(self, waiting: u64) -> Self {
+        Self { waiting, ..self }
+    }
+
+    /// Sets [`failed`](#structfield.failed).
+    #[must_use]
+    pub fn failed(self, failed: u64) -> Self {
+        Self { failed, ..self }
+    }
+
+    /// Sets [`cause`](#structfield.cause).
+    #[must_use]
+    pub fn cause(self, cause: impl Into<String>) -> Self {
+        Self { cause: Some(cause.into()), ..self }
+    }
+
+    /// Sets [`more`](#structfield.more).
+    #[must_use]
+    pub fn more(self, more: bool) -> Self {
+        Self { more, ..self }
+    }
+
+    /// Sets [`reached`](#structfield.reached).
+    #[must_use]
+    pub fn reached(self, reached: usize) -> Self {
+        Self { reached: Some(reached), ..self }
+    }
 }
 
 /// Runs a static statement, which is prepared once for each connection.

@@ -21,12 +21,11 @@ async fn main() -> Result<(), BoxError> {
 }
 
 pub(crate) async fn serve(pool: Pool, shutdown: impl Future<Output = ()>) -> Result<(), BoxError> {
-    let batches = Batches::new(BatchConfig {
-        schema: "example_batch".to_owned(),
-        retire_archive: true,
-        retire_templates: true,
-        ..BatchConfig::new(30 * 86_400)
-    })?;
+    let mut config = BatchConfig::new(30 * 86_400);
+    config.schema = "example_batch".to_owned();
+    config.retire_archive = true;
+    config.retire_templates = true;
+    let batches = Batches::new(config)?;
     batches.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
     Schema::engine().migrate(&pool).await?;

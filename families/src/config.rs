@@ -9,6 +9,7 @@ const LONGEST: Duration = Duration::from_secs(36_525 * DAY as u64);
 
 /// The `[batches]` section of a config file. Start from [`BatchConfig::new`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct BatchConfig {
     /// The PostgreSQL schema, letter for letter. Default: `batch`.
     pub schema: String,
@@ -35,6 +36,7 @@ pub struct BatchConfig {
 
 /// The tables of a service that keeps its own, and shows `files` and `batches` as views.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct OwnTables {
     /// The archived requests, as SQL would spell the name.
     pub archive: String,

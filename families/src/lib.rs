@@ -6,7 +6,9 @@
 //! ```
 //! use pgretire_families::{BatchConfig, Batches};
 //!
-//! let config = BatchConfig { retire_archive: true, retire_templates: true, ..BatchConfig::new(30 * 86_400) };
+//! let mut config = BatchConfig::new(30 * 86_400);
+//! config.retire_archive = true;
+//! config.retire_templates = true;
 //! let batches = Batches::new(config)?;
 //! assert_eq!(batches.specs()[0].name(), "batch_archive");
 //! # Ok::<(), pgretire::ConfigError>(())
@@ -35,5 +37,7 @@ mod write;
 pub use batches::Batches;
 pub use config::{BatchConfig, OwnTables};
 pub use migrate::MigrationReport;
+/// The engine, which also re-exports the pool, the driver and `time`.
+pub use pgretire;
 pub use records::{Answer, Batch, BatchId, Counts, File, FileId, Line, Page, Request, Upload};
 pub use refusal::{BatchError, Refusal};

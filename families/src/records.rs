@@ -13,6 +13,7 @@ pub struct BatchId(pub i64);
 
 /// A file to store. Start from [`Upload::by`].
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Upload<'a> {
     /// Whose count it raises: 1 to 1,024 bytes.
     pub owner: &'a str,
@@ -26,6 +27,18 @@ impl<'a> Upload<'a> {
     /// An upload with the longest expiry and no stored object.
     pub fn by(owner: &'a str) -> Self {
         Self { owner, expiry_seconds: None, object_key: None }
+    }
+
+    /// Sets [`expiry_seconds`](#structfield.expiry_seconds).
+    #[must_use]
+    pub fn expiry_seconds(self, expiry_seconds: i64) -> Self {
+        Self { expiry_seconds: Some(expiry_seconds), ..self }
+    }
+
+    /// Sets [`object_key`](#structfield.object_key).
+    #[must_use]
+    pub fn object_key(self, object_key: &'a str) -> Self {
+        Self { object_key: Some(object_key), ..self }
     }
 }
 
@@ -114,6 +127,7 @@ pub struct Line {
 
 /// What a request came to.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Answer {
     /// It succeeded, with this result.
     Succeeded(String),
@@ -132,6 +146,7 @@ pub struct Request {
 
 /// Which lines to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Page {
     /// The last line of the page before, or 0.
     pub after: i32,
@@ -141,8 +156,14 @@ pub struct Page {
 
 impl Page {
     /// The first `size` lines.
-    pub fn first(size: i32) -> Self {
+    pub const fn first(size: i32) -> Self {
         Self { after: 0, size }
+    }
+
+    /// As many lines, but those after `line`.
+    #[must_use]
+    pub const fn after(self, line: i32) -> Self {
+        Self { after: line, ..self }
     }
 }
 

@@ -4,6 +4,7 @@ use tokio_postgres::error::SqlState;
 
 /// The error of the calls that run in the caller's transaction.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum BatchError {
     /// The rules do not allow it. Nothing changed, and the transaction is still usable.
     #[error(transparent)]

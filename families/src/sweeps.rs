@@ -69,7 +69,7 @@ impl Kind {
     async fn count(&self, db: &ClientWrapper, sql: &str, parameters: Parameters<'_>) -> Result<Counted, BoxError> {
         let row = self.row(db, sql, parameters).await?;
         let held = if row.len() > 1 { number(&row, 1) } else { 0 };
-        Ok(Counted { due: number(&row, 0) - held, held, ..Counted::default() })
+        Ok(Counted::default().due(number(&row, 0) - held).held(held))
     }
 
     /// Runs a step, which takes an id, a number of lines and `more`, on one object after another

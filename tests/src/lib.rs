@@ -21,6 +21,12 @@ pub use servers::{binaries, binaries_with_extension, blocking, start_server};
 pub use sql::{Sql, connect, describe, pool};
 pub use wait::{DEADLINE, eventually, eventually_some, within_deadline};
 
+/// `options` after `change`, as one expression: `changed(Settings::default(), |it| it.clock = clock)`.
+pub fn changed<T>(mut options: T, change: impl FnOnce(&mut T)) -> T {
+    change(&mut options);
+    options
+}
+
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../../docs/sweeps.md"), include_str!("../../docs/outbox.md"))]
 struct SweepExamples;

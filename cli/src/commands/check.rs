@@ -10,11 +10,9 @@ use crate::output::{self, Progress};
 use crate::service::Service;
 
 pub async fn run(global: &Global, args: &Check) -> Result<Exit> {
-    let default = Tolerance::default();
-    let tolerance = Tolerance {
-        overdue: args.overdue.unwrap_or(default.overdue),
-        silence: args.silence.unwrap_or(default.silence),
-    };
+    let mut tolerance = Tolerance::default();
+    tolerance.overdue = args.overdue.unwrap_or(tolerance.overdue);
+    tolerance.silence = args.silence.unwrap_or(tolerance.silence);
     let service = Service::validated(global).await?;
     let checks = async { tokio::try_join!(service.engine.check(tolerance), service.sweeper.check(tolerance)) };
     let (families, sweeps) = Progress::during("checking", checks).await?;

@@ -29,20 +29,17 @@ pub struct BatchService {
 
 pub(super) fn read(section: &Section<'_>) -> Result<BatchService> {
     section.allow(KEYS)?;
-    let default = BatchConfig::new(section.required("max_expiry_seconds", "2592000", |section, key| {
+    let mut config = BatchConfig::new(section.required("max_expiry_seconds", "2592000", |section, key| {
         section.number(key, "a number of seconds, at most 100 years")
     })?);
-    let config = BatchConfig {
-        schema: section.text("schema")?.unwrap_or(&default.schema).to_owned(),
-        retire_archive: section.flag("retire_archive")?.unwrap_or(default.retire_archive),
-        retire_templates: section.flag("retire_templates")?.unwrap_or(default.retire_templates),
-        premake: section.number("premake", "0 to 1,000")?.unwrap_or(default.premake),
-        archive_after: section.duration("archive_after")?.unwrap_or(default.archive_after),
-        recount_every: section.duration("recount_every")?.unwrap_or(default.recount_every),
-        find_orphans_every: section.duration("find_orphans_every")?.unwrap_or(default.find_orphans_every),
-        own_tables: section.section("own_tables", own_tables)?,
-        ..default
-    };
+    config.schema = section.text("schema")?.unwrap_or(&config.schema).to_owned();
+    config.retire_archive = section.flag("retire_archive")?.unwrap_or(config.retire_archive);
+    config.retire_templates = section.flag("retire_templates")?.unwrap_or(config.retire_templates);
+    config.premake = section.number("premake", "0 to 1,000")?.unwrap_or(config.premake);
+    config.archive_after = section.duration("archive_after")?.unwrap_or(config.archive_after);
+    config.recount_every = section.duration("recount_every")?.unwrap_or(config.recount_every);
+    config.find_orphans_every = section.duration("find_orphans_every")?.unwrap_or(config.find_orphans_every);
+    config.own_tables = section.section("own_tables", own_tables)?;
     let batches = Batches::new(config).map_err(|error| section.place(error))?;
     let objects = section.section("objects", |section| objects(section, batches.objects_queue()))?;
     Ok(BatchService { batches, objects })

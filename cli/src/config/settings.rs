@@ -7,15 +7,12 @@ use super::section::{Result, Section};
 /// `[engine]`.
 pub(super) fn engine(section: &Section<'_>) -> Result<Settings> {
     section.allow(&["max_stall", "guard_timeout", "poll_interval", "max_backoff", "concurrency"])?;
-    let default = Settings::default();
-    let settings = Settings {
-        max_stall: section.duration("max_stall")?.unwrap_or(default.max_stall),
-        guard_timeout: section.duration("guard_timeout")?.unwrap_or(default.guard_timeout),
-        poll_interval: section.duration("poll_interval")?.unwrap_or(default.poll_interval),
-        max_backoff: section.duration("max_backoff")?.unwrap_or(default.max_backoff),
-        concurrency: section.number("concurrency", "1 to 64")?.unwrap_or(default.concurrency),
-        ..default
-    };
+    let mut settings = Settings::default();
+    settings.max_stall = section.duration("max_stall")?.unwrap_or(settings.max_stall);
+    settings.guard_timeout = section.duration("guard_timeout")?.unwrap_or(settings.guard_timeout);
+    settings.poll_interval = section.duration("poll_interval")?.unwrap_or(settings.poll_interval);
+    settings.max_backoff = section.duration("max_backoff")?.unwrap_or(settings.max_backoff);
+    settings.concurrency = section.number("concurrency", "1 to 64")?.unwrap_or(settings.concurrency);
     settings.check().map_err(|error| section.place(error))?;
     Ok(settings)
 }
@@ -31,17 +28,14 @@ pub(super) fn sweeper(section: &Section<'_>) -> Result<SweepSettings> {
         "max_backoff",
         "count_interval",
     ])?;
-    let default = SweepSettings::default();
-    let settings = SweepSettings {
-        page_size: section.number("page_size", "1 to 100,000")?.unwrap_or(default.page_size),
-        budget: section.duration("budget")?.unwrap_or(default.budget),
-        pause: section.duration("pause")?.unwrap_or(default.pause),
-        statement_timeout: section.duration("statement_timeout")?.unwrap_or(default.statement_timeout),
-        lock_timeout: section.duration("lock_timeout")?.unwrap_or(default.lock_timeout),
-        max_backoff: section.duration("max_backoff")?.unwrap_or(default.max_backoff),
-        count_interval: section.duration("count_interval")?.unwrap_or(default.count_interval),
-        ..default
-    };
+    let mut settings = SweepSettings::default();
+    settings.page_size = section.number("page_size", "1 to 100,000")?.unwrap_or(settings.page_size);
+    settings.budget = section.duration("budget")?.unwrap_or(settings.budget);
+    settings.pause = section.duration("pause")?.unwrap_or(settings.pause);
+    settings.statement_timeout = section.duration("statement_timeout")?.unwrap_or(settings.statement_timeout);
+    settings.lock_timeout = section.duration("lock_timeout")?.unwrap_or(settings.lock_timeout);
+    settings.max_backoff = section.duration("max_backoff")?.unwrap_or(settings.max_backoff);
+    settings.count_interval = section.duration("count_interval")?.unwrap_or(settings.count_interval);
     settings.check().map_err(|error| section.place(error))?;
     Ok(settings)
 }

@@ -31,19 +31,20 @@ impl Service {
     pub async fn start(url: &str) -> Result<Self> {
         let pool = Pool::builder(Manager::new(url.parse()?, NoTls)).max_size(8).build()?;
         let clock = Clock::manual(wednesday(1));
-        let batches = Batches::new(BatchConfig {
-            retire_archive: true,
-            retire_templates: true,
-            archive_after: Duration::ZERO,
-            clock: clock.clone(),
-            ..BatchConfig::new(RETENTION_DAYS * 86_400)
-        })?;
+        let mut config = BatchConfig::new(RETENTION_DAYS * 86_400);
+        config.retire_archive = true;
+        config.retire_templates = true;
+        config.archive_after = Duration::ZERO;
+        config.clock = clock.clone();
+        let batches = Batches::new(config)?;
         Schema::engine().migrate(&pool).await?;
         batches.migrate(&pool).await?;
 
-        let engine =
-            Engine::new(pool.clone(), batches.specs(), Settings { clock: clock.clone(), ..Settings::default() })?;
-        let settings = SweepSettings { clock: clock.clone(), ..SweepSettings::default() };
+        let mut settings = Settings::default();
+        settings.clock = clock.clone();
+        let engine = Engine::new(pool.clone(), batches.specs(), settings)?;
+        let mut settings = SweepSettings::default();
+        settings.clock = clock.clone();
         let sweeper = Sweeper::new(pool.clone(), batches.sweeps(), settings)?;
         engine.create_ahead().await?;
         Ok(Self { pool, clock, batches, engine, sweeper })

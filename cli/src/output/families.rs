@@ -102,13 +102,13 @@ fn alike(a: &BucketStatus, b: &BucketStatus) -> bool {
 
 fn row(bucket: &BucketStatus) -> [String; 7] {
     let reason = match &bucket.prospect {
-        Prospect::Young => String::new(),
         Prospect::Goes => "goes at the next run".to_owned(),
         Prospect::Held(held) => format!("held: {held}"),
         Prospect::Delayed { cause, seconds, .. } => {
             format!("{}, for {}", printable(cause), span(Duration::from_secs(*seconds)))
         }
         Prospect::Gone(at) => format!("dropped {}", instant(*at)),
+        _ => String::new(),
     };
     let due = if matches!(bucket.prospect, Prospect::Gone(_)) { String::new() } else { instant(bucket.due_at) };
     let (from, before) = (instant(bucket.bounds.lower), instant(bucket.bounds.upper));

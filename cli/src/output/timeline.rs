@@ -39,10 +39,10 @@ pub fn draw(family: &FamilyStatus, now: Moment, used: &mut BTreeSet<Mark>) -> Op
     let existing = family.buckets.iter().map(|bucket| {
         let mark = match bucket.prospect {
             Prospect::Gone(_) => Mark::Gone,
-            Prospect::Young => Mark::Kept,
             Prospect::Goes => Mark::Due,
             Prospect::Held(_) => Mark::Held,
             Prospect::Delayed { .. } => Mark::Delayed,
+            _ => Mark::Kept,
         };
         (bucket.bounds, mark)
     });

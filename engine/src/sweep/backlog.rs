@@ -13,6 +13,7 @@ use crate::{Error, Finding, FindingKind, Moment, Result, Schema, Tolerance, outb
 
 /// A kind's own count of its backlog. A plain number converts into one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Counted {
     /// Items that a run would work on, the failing ones among them.
     pub due: u64,
@@ -24,6 +25,38 @@ pub struct Counted {
     pub parked: u64,
     /// Why one of the failing or parked items failed.
     pub cause: Option<String>,
+}
+
+impl Counted {
+    /// Sets [`due`](#structfield.due).
+    #[must_use]
+    pub fn due(self, due: u64) -> Self {
+        Self { due, ..self }
+    }
+
+    /// Sets [`held`](#structfield.held).
+    #[must_use]
+    pub fn held(self, held: u64) -> Self {
+        Self { held, ..self }
+    }
+
+    /// Sets [`failing`](#structfield.failing).
+    #[must_use]
+    pub fn failing(self, failing: u64) -> Self {
+        Self { failing, ..self }
+    }
+
+    /// Sets [`parked`](#structfield.parked).
+    #[must_use]
+    pub fn parked(self, parked: u64) -> Self {
+        Self { parked, ..self }
+    }
+
+    /// Sets [`cause`](#structfield.cause).
+    #[must_use]
+    pub fn cause(self, cause: impl Into<String>) -> Self {
+        Self { cause: Some(cause.into()), ..self }
+    }
 }
 
 impl From<i64> for Counted {

@@ -9,6 +9,7 @@ pub(super) const MAX_PAGE_SIZE: u32 = 100_000;
 
 /// What all kinds of a [`crate::Sweeper`] share. The defaults suit production.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct SweepSettings {
     /// Where "now" comes from, for pauses and back-off too. Default: the database.
     pub clock: Clock,

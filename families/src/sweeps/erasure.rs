@@ -40,7 +40,7 @@ impl Sweep for Erasure {
     }
 
     fn rules(&self) -> SweepRules {
-        SweepRules { enabled: true, page_size: Some(OWNERS_PER_TURN), ..SweepRules::default() }
+        SweepRules::default().enabled(true).page_size(OWNERS_PER_TURN)
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
@@ -52,7 +52,8 @@ impl Sweep for Erasure {
             self.kind.step_through(db, walk, keys.iter().map(String::as_str), self.of.empty, &[]).await?;
         // Last, because it locks counts that writers need. An owner whose row is taken waits a walk.
         let done = number(&self.kind.row(db, self.of.finalize, &[&emptied, &walk.now]).await?, 0);
-        Ok(Swept { done, waiting: swept.waiting + swept.done - done, ..swept })
+        let waiting = swept.waiting + swept.done - done;
+        Ok(swept.done(done).waiting(waiting))
     }
 
     async fn backlog(&self, db: &ClientWrapper, _now: OffsetDateTime) -> Result<Counted, BoxError> {

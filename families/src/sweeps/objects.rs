@@ -17,7 +17,7 @@ impl Sweep for ExpiredObjects {
     }
 
     fn rules(&self) -> SweepRules {
-        SweepRules { enabled: true, page_size: Some(1_000), ..SweepRules::default() }
+        SweepRules::default().enabled(true).page_size(1_000)
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
@@ -28,7 +28,7 @@ impl Sweep for ExpiredObjects {
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
         let ids: Vec<_> = tails(keys).collect();
         let done = number(&self.0.row(db, sql!("sweep/expired_objects_release"), &[&ids, &walk.now]).await?, 0);
-        Ok(Swept { done, rows: done, waiting: keys.len() as u64 - done, ..Swept::default() })
+        Ok(Swept::default().done(done).rows(done).waiting(keys.len() as u64 - done))
     }
 
     async fn backlog(&self, db: &ClientWrapper, now: OffsetDateTime) -> Result<Counted, BoxError> {

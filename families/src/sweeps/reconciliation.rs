@@ -12,7 +12,7 @@ use super::{Kind, OWNERS_PER_TURN, cursor, number, tails};
 const WALKS_PER_INTERVAL: u32 = 24;
 
 fn rules(every: Duration) -> SweepRules {
-    SweepRules { enabled: true, cadence: Cadence::Every(every), page_size: Some(OWNERS_PER_TURN), destroys: false }
+    SweepRules::default().enabled(true).cadence(Cadence::Every(every)).page_size(OWNERS_PER_TURN).destroys(false)
 }
 
 impl Kind {
@@ -24,7 +24,7 @@ impl Kind {
         walk: &Walk,
     ) -> Result<Swept, BoxError> {
         let row = self.row(db, "SELECT * FROM batch.recount($1, $2, $3)", &[&owners, &stale, &walk.now]).await?;
-        Ok(Swept { done: number(&row, 0), rows: number(&row, 1), waiting: number(&row, 2), ..Swept::default() })
+        Ok(Swept::default().done(number(&row, 0)).rows(number(&row, 1)).waiting(number(&row, 2)))
     }
 
     async fn orphans_among(&self, db: &ClientWrapper, owners: &[String]) -> Result<Vec<String>, BoxError> {
@@ -96,7 +96,7 @@ impl Sweep for Orphans {
             due += self.kind.orphans_among(db, &owners).await?.len() as u64;
             after = owners.pop();
             if after.is_none() {
-                return Ok(Counted { due, ..Counted::default() });
+                return Ok(Counted::default().due(due));
             }
         }
     }

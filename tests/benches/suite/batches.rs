@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pgretire::{Clock, Engine, Schema, Settings};
 use pgretire_families::{Answer, BatchConfig, Batches, Page, Upload};
-use pgretire_tests::{Server, TestDb};
+use pgretire_tests::{Server, TestDb, changed};
 use time::macros::datetime;
 
 use crate::measure::{heading, median, ms, ratio, row, settle, timed};
@@ -31,7 +31,8 @@ impl Service {
         Schema::engine().migrate(&db.pool()).await.unwrap();
         batches.migrate(&db.pool()).await.unwrap();
         let engine =
-            Engine::new(db.pool(), batches.specs(), Settings { clock: clock.clone(), ..Settings::default() }).unwrap();
+            Engine::new(db.pool(), batches.specs(), changed(Settings::default(), |it| it.clock = clock.clone()))
+                .unwrap();
         engine.create_ahead().await.unwrap();
         Self { db, clock, batches, engine }
     }
@@ -119,7 +120,7 @@ async fn life_of_a_batch(Service { db, batches, .. }: &Service, lines: i32) -> V
     call!("finish", t => batches.finish(&t, batch).await.unwrap());
     call!("archive", t => batches.archive(&t, batch).await.unwrap());
     call!("read every result, 1,000 a page", t => for after in (0..lines).step_by(PAGE as usize) {
-        let page = batches.results(&t, batch, Page { after, size: PAGE }).await.unwrap();
+        let page = batches.results(&t, batch, Page::first(PAGE).after(after)).await.unwrap();
         assert_eq!(page.len() as i32, PAGE.min(lines - after));
     });
     call!("retry a tenth", t => batches.retry_requests(&t, batch, &tenth).await.unwrap());

@@ -22,7 +22,7 @@ async fn upload_and_delete(site: &Deployment, object_key: &str) {
     let batches = Batches::new(BatchConfig::new(2_592_000)).unwrap();
     let mut client = site.connect().await;
     let transaction = client.transaction().await.unwrap();
-    let upload = Upload { object_key: Some(object_key), ..Upload::by("ann") };
+    let upload = Upload::by("ann").object_key(object_key);
     let file = batches.upload(&transaction, upload, &["a line"]).await.unwrap();
     batches.delete_file(&transaction, file.id).await.unwrap();
     transaction.commit().await.unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pgretire::{Bounds, Clock, Engine, FamilySpec, Held, Interval, Outcome, Period, Schema, Settings, Tick};
-use pgretire_tests::TestDb;
+use pgretire_tests::{TestDb, changed};
 use time::OffsetDateTime;
 use time::macros::datetime;
 
@@ -54,12 +54,11 @@ impl Fixture {
     }
 
     pub fn settings(&self) -> Settings {
-        Settings {
-            clock: self.clock.clone(),
-            max_backoff: Duration::ZERO,
-            patience: Duration::from_secs(60),
-            ..Settings::default()
-        }
+        let mut settings = Settings::default();
+        settings.clock = self.clock.clone();
+        settings.max_backoff = Duration::ZERO;
+        settings.patience = Duration::from_secs(60);
+        settings
     }
 
     pub fn engine(&self, spec: FamilySpec) -> Engine {
@@ -68,7 +67,7 @@ impl Fixture {
 
     /// An engine that soon gives up waiting.
     pub fn impatient_engine(&self, spec: FamilySpec) -> Engine {
-        Engine::new(self.db.pool(), vec![spec], Settings { patience: Duration::from_millis(20), ..self.settings() })
+        Engine::new(self.db.pool(), vec![spec], changed(self.settings(), |it| it.patience = Duration::from_millis(20)))
             .unwrap()
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use pgretire::{Bounds, Engine, FindingKind, Grace, Held, Outcome, Prospect, Settings, Tolerance};
-use pgretire_tests::{DEADLINE, Sql};
+use pgretire::{Bounds, Engine, FindingKind, Grace, Held, Outcome, Prospect, Tolerance};
+use pgretire_tests::{DEADLINE, Sql, changed};
 
 use crate::fixture::{Fixture, bounds, drain, keeping, outcomes, spec, week};
 
@@ -133,7 +133,7 @@ async fn check_finds_each_kind_of_fault_and_none_after_a_run() {
 async fn shorten_leaves_a_grace_that_began_while_it_waited() {
     let f = Fixture::new().await;
     f.engine(keeping(28)).tick().await.unwrap();
-    let settings = Settings { max_stall: Duration::from_secs(10), ..f.settings() };
+    let settings = changed(f.settings(), |it| it.max_stall = Duration::from_secs(10));
     let engine = Engine::new(f.db.pool(), vec![spec().grace(Grace::Forever)], settings).unwrap();
     let claim = f.db.begin("UPDATE pgretire.bucket_notes SET grace_until = 'infinity'").await;
     let commit = async {
@@ -153,7 +153,7 @@ async fn check_finds_a_fenced_bucket_that_is_called_back_and_does_not_come() {
         f.db.run("ALTER TABLE events ADD note text").await;
         let engine = f.engine(keeping(28).retire(retire));
         engine.tick().await.unwrap();
-        let findings = engine.check(Tolerance { overdue: Duration::ZERO, ..Tolerance::default() }).await.unwrap();
+        let findings = engine.check(changed(Tolerance::default(), |it| it.overdue = Duration::ZERO)).await.unwrap();
         assert!(findings.iter().any(|it| it.message.contains("w0") && it.message.contains(cause)), "{findings:?}");
     }
 }

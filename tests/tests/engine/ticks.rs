@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
-use pgretire::{Engine, FamilySpec, Held, Interval, Outcome, Period, Settings, Unfinished};
-use pgretire_tests::{Sql, eventually, pool, within_deadline};
+use pgretire::{Engine, FamilySpec, Held, Interval, Outcome, Period, Unfinished};
+use pgretire_tests::{Sql, changed, eventually, pool, within_deadline};
 
 use crate::fixture::{Fixture, drain, keeping, outcomes, retired, spec, week};
 
@@ -113,7 +113,7 @@ async fn a_waiting_family_holds_up_no_other_in_run() {
     let f = Fixture::new().await;
     f.table("logs", "l").await;
     let logs = FamilySpec::new("logs", "logs", Interval::Week, Period::days(14).unwrap()).retire(true);
-    let settings = Settings { poll_interval: Duration::from_millis(10), ..f.settings() };
+    let settings = changed(f.settings(), |it| it.poll_interval = Duration::from_millis(10));
     let engine = Engine::new(f.db.pool(), vec![spec(), logs], settings).unwrap();
     let reader = f.db.begin("SELECT FROM events").await;
     let watch = async {

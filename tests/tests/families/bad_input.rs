@@ -1,21 +1,21 @@
 //! Wrong settings and wrong requests.
 
 use pgretire_families::{Answer, BatchConfig, BatchId, Batches, FileId, Page, Refusal, Upload};
-use pgretire_tests::Sql;
+use pgretire_tests::{Sql, changed};
 
 use crate::service::*;
 
 #[test]
 fn a_wrong_setting_is_refused_with_its_key_and_cause() {
-    let named = |schema: &str| BatchConfig { schema: schema.to_owned(), ..config() };
+    let named = |schema: &str| changed(config(), |it| it.schema = schema.to_owned());
     for (config, key, cause) in [
         (BatchConfig::new(0), "max_expiry_seconds", "0 is not positive"),
         (BatchConfig::new(i64::MIN), "max_expiry_seconds", "not positive"),
         (BatchConfig::new(36_525 * DAY + 1), "max_expiry_seconds", "100 years"),
         (BatchConfig::new(i64::MAX), "max_expiry_seconds", "100 years"),
-        (BatchConfig { premake: 1_001, ..config() }, "premake", "1,000"),
-        (BatchConfig { recount_every: std::time::Duration::ZERO, ..config() }, "recount_every", "out of range"),
-        (BatchConfig { archive_after: std::time::Duration::MAX, ..config() }, "archive_after", "out of range"),
+        (changed(config(), |it| it.premake = 1_001), "premake", "1,000"),
+        (changed(config(), |it| it.recount_every = std::time::Duration::ZERO), "recount_every", "out of range"),
+        (changed(config(), |it| it.archive_after = std::time::Duration::MAX), "archive_after", "out of range"),
         (named(""), "schema", "cannot name"),
         (named(&"é".repeat(32)), "schema", "cannot name"),
         (named("a$$b"), "schema", "cannot name"),
@@ -80,7 +80,7 @@ async fn calls_out_of_order_are_refused() {
 async fn a_page_past_the_limit_is_refused_and_not_clamped() {
     let service = Service::new().await;
     let batch = service.running().await;
-    for page in [Page::first(0), Page::first(100_001), Page { after: -1, size: 1 }] {
+    for page in [Page::first(0), Page::first(100_001), Page::first(1).after(-1)] {
         assert_eq!(service.refused(async |b, tx| b.results(tx, batch, page).await).await, Refusal::PageOutOfRange);
         assert_eq!(service.refused(async |b, tx| b.pending(tx, batch, page).await).await, Refusal::PageOutOfRange);
     }
@@ -93,7 +93,7 @@ async fn text_that_cannot_be_stored_is_refused_and_any_other_stays_as_it_is() {
     for (upload, line) in [
         (Upload::by(""), "fine"),
         (Upload::by(&long), "fine"),
-        (Upload { object_key: Some(&long), ..Upload::by("ada") }, "fine"),
+        (Upload::by("ada").object_key(&long), "fine"),
         (Upload::by("ada"), "a\0b"),
     ] {
         assert_eq!(service.refused(async |b, tx| b.upload(tx, upload, &[line]).await).await, Refusal::InvalidText);
@@ -112,7 +112,7 @@ async fn text_that_cannot_be_stored_is_refused_and_any_other_stays_as_it_is() {
 #[tokio::test]
 async fn two_files_cannot_share_a_stored_object() {
     let service = Service::new().await;
-    let upload = Upload { object_key: Some("a/b"), ..Upload::by("ada") };
+    let upload = Upload::by("ada").object_key("a/b");
     let file = service.ok(async |b, tx| b.upload(tx, upload, &LINES).await).await;
     assert_eq!(service.refused(async |b, tx| b.upload(tx, upload, &LINES).await).await, Refusal::ObjectKeyInUse);
     // Its deletion may wait in the outbox for any length of time.

@@ -8,8 +8,8 @@ mod batch_service;
 mod own_family;
 
 use pgretire::{Clock, Engine, Schema, Settings};
-use pgretire_families::{BatchConfig, Batches, OwnTables, Refusal, Upload};
-use pgretire_tests::{PgBouncer, Sql, TestDb, connect, eventually, within_deadline};
+use pgretire_families::{Batches, OwnTables, Refusal, Upload};
+use pgretire_tests::{PgBouncer, Sql, TestDb, changed, connect, eventually, within_deadline};
 
 use crate::service::*;
 
@@ -26,7 +26,11 @@ fn sql<const N: usize>(page: &str) -> [&str; N] {
 
 /// Sets the families up on the database's own clock, as the pages' SQL expects.
 async fn install(db: &TestDb, own_tables: Option<OwnTables>) {
-    let batches = Batches::new(BatchConfig { own_tables, clock: Clock::default(), ..config() }).unwrap();
+    let batches = Batches::new(changed(config(), |it| {
+        it.own_tables = own_tables;
+        it.clock = Clock::default();
+    }))
+    .unwrap();
     Schema::engine().migrate(&db.pool()).await.unwrap();
     batches.migrate(&db.pool()).await.unwrap();
     Engine::new(db.pool(), batches.specs(), Settings::default()).unwrap().create_ahead().await.unwrap();

@@ -196,7 +196,7 @@ async fn a_hold_is_not_confirmed_while_an_erasure_that_missed_it_is_under_way() 
 async fn a_crash_at_the_end_of_a_finalization_lowers_the_count_and_enqueues_the_object_once() {
     let service = Service::on(TestDb::dedicated(Options::default()).await, config()).await;
     service.upload().await;
-    let upload = Upload { object_key: Some("a"), ..Upload::by("ada") };
+    let upload = Upload::by("ada").object_key("a");
     service.delete_file(service.ok(async |b, tx| b.upload(tx, upload, &["line"; 25]).await).await.id).await;
 
     let blocker = service.db.begin("LOCK pgretire.outbox IN SHARE MODE").await;

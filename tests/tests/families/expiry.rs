@@ -8,7 +8,7 @@ use crate::service::*;
 #[tokio::test]
 async fn an_upload_may_ask_for_any_expiry_up_to_the_maximum() {
     let service = Service::new().await;
-    let asking = |expiry_seconds| Upload { expiry_seconds, ..Upload::by("ada") };
+    let asking = |expiry_seconds| pgretire_tests::changed(Upload::by("ada"), |it| it.expiry_seconds = expiry_seconds);
     for (asked, given) in [(None, 30 * DAY), (Some(1), 1), (Some(30 * DAY), 30 * DAY)] {
         let file = service.ok(async |b, tx| b.upload(tx, asking(asked), &LINES).await).await;
         assert_eq!(file.expires_at, start() + Duration::seconds(given));

@@ -87,7 +87,7 @@ async fn work_on_a_page(statistics: &str) {
     let batch = service.create(file.id).await;
     let before = rows_read(&service).await;
 
-    let page = pgretire_families::Page { after: 10_000, size: 100 };
+    let page = pgretire_families::Page::first(100).after(10_000);
     service
         .ok(async |b, tx| {
             let pending = b.pending(tx, batch, page).await?;

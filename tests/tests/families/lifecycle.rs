@@ -1,7 +1,7 @@
 //! From upload to deletion, with no week going.
 
-use pgretire_families::{BatchConfig, Counts, Line, Page, Refusal, Upload};
-use pgretire_tests::TestDb;
+use pgretire_families::{Counts, Line, Page, Refusal, Upload};
+use pgretire_tests::{TestDb, changed};
 use time::Duration;
 
 use crate::service::*;
@@ -51,7 +51,7 @@ async fn pages_follow_each_other_and_only_the_one_past_the_end_is_empty() {
     let batch = service.archived().await;
     let file = service.ok(async |b, tx| b.retry_requests(tx, batch, &[2]).await).await.file;
     for (after, expected) in [(0, vec![1, 2]), (2, vec![3]), (3, vec![]), (i32::MAX, vec![])] {
-        let page = Page { after, size: 2 };
+        let page = Page::first(2).after(after);
         let results = service.ok(async |b, tx| b.results(tx, batch, page).await).await;
         let lines = service.ok(async |b, tx| b.lines(tx, file, page).await).await;
         assert_eq!(results.iter().map(|request| request.line).collect::<Vec<_>>(), expected);
@@ -67,7 +67,7 @@ async fn an_upload_that_runs_past_sunday_midnight_stays_in_the_week_that_it_bega
     service.go_to(week(1) + Duration::SECOND).await;
     assert_eq!(service.ok(async |b, tx| b.append(tx, file, &["four"]).await).await.lines, 4);
 
-    let last = service.ok(async |b, tx| b.lines(tx, file, Page { after: 3, size: 9 }).await).await;
+    let last = service.ok(async |b, tx| b.lines(tx, file, Page::first(9).after(3)).await).await;
     assert_eq!(last, [Line { line: 4, body: "four".to_owned() }]);
     let partition = format!("(SELECT relation {})", bucket_row(TEMPLATES, 0));
     assert_eq!(service.count(&format!("request_templates WHERE tableoid = {partition}")).await, 4);
@@ -124,7 +124,7 @@ async fn the_schema_and_the_sessions_settings_make_no_difference() {
     ))
     .await;
     let schema = r#"My "batch.jobs"; --ü"#.to_owned();
-    let service = Service::on(db, BatchConfig { schema, ..config() }).await;
+    let service = Service::on(db, changed(config(), |it| it.schema = schema)).await;
     service.go_to(week(1) - Duration::HOUR).await;
     let batch = service.archived().await;
     assert_eq!(service.batch(batch).await.archive_bucket, Some(week(0)));

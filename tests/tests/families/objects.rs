@@ -5,7 +5,7 @@ use std::sync::Arc;
 use object_store::local::LocalFileSystem;
 use pgretire::{DeleteObjects, Queue, SweepSettings, Sweeper};
 use pgretire_families::{FileId, Upload};
-use pgretire_tests::DEADLINE;
+use pgretire_tests::{DEADLINE, changed};
 
 use crate::service::*;
 use crate::sweeping::*;
@@ -14,7 +14,7 @@ const BOTH: [&str; 2] = [ERASE_FILES, OBJECTS];
 
 impl Service {
     async fn upload_object(&self, key: &str) -> FileId {
-        let upload = Upload { object_key: Some(key), ..Upload::by("ada") };
+        let upload = Upload::by("ada").object_key(key);
         self.ok(async |b, tx| b.upload(tx, upload, &LINES).await).await.id
     }
 
@@ -39,7 +39,7 @@ async fn the_objects_of_an_erased_file_and_of_a_retired_week_are_deleted_from_th
     let store = Arc::new(LocalFileSystem::new_with_prefix(folder.path()).unwrap());
     let mut sweeps = service.batches.sweeps();
     sweeps.push(Arc::new(Queue::new(service.batches.objects_queue(), DeleteObjects::new(store)).enabled(true)));
-    let settings = SweepSettings { clock: service.config.clock.clone(), ..SweepSettings::default() };
+    let settings = changed(SweepSettings::default(), |it| it.clock = service.config.clock.clone());
     let pass = Sweeper::new(service.db.pool(), sweeps, settings).unwrap().run_once(DEADLINE, |_| {}).await.unwrap();
     assert!(pass.succeeded(), "{pass:?}");
     let left: Vec<_> = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();

@@ -1,7 +1,7 @@
 //! A service that has tables of its own: other names, UUIDs, dates, and no use of the Rust writers.
 
 use pgretire_families::{BatchConfig, Batches, OwnTables, Refusal, Upload};
-use pgretire_tests::{Sql, TestDb};
+use pgretire_tests::{Sql, TestDb, changed};
 use time::Duration;
 
 use crate::service::*;
@@ -33,7 +33,7 @@ const JOB: &str = "md5('job')::uuid";
 
 fn own_config() -> BatchConfig {
     let tables = OwnTables::new(r#""App".shelved"#, r#""App".prompts"#);
-    BatchConfig { own_tables: Some(OwnTables { template_file_column: "upload".to_owned(), ..tables }), ..config() }
+    changed(config(), |it| it.own_tables = Some(changed(tables, |it| it.template_file_column = "upload".to_owned())))
 }
 
 async fn database(views: &[&str]) -> TestDb {

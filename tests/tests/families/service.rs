@@ -4,7 +4,7 @@ use pgretire::{Bounds, Clock, Engine, Event, Held, Outcome, Schema, Settings};
 use pgretire_families::{
     Answer, Batch, BatchConfig, BatchError, BatchId, Batches, FileId, Page, Refusal, Request, Upload,
 };
-use pgretire_tests::{DEADLINE, Sql, TestDb, eventually};
+use pgretire_tests::{DEADLINE, Sql, TestDb, changed, eventually};
 use time::macros::datetime;
 use time::{Duration, OffsetDateTime};
 use tokio_postgres::{Client, IsolationLevel, Transaction};
@@ -14,7 +14,7 @@ pub const TEMPLATES: &str = "batch_templates";
 pub const DAY: i64 = 86_400;
 pub const RETENTION: Duration = Duration::days(30);
 pub const LINES: [&str; 3] = ["one", "two", "three"];
-pub const ALL: Page = Page { after: 0, size: 100_000 };
+pub const ALL: Page = Page::first(100_000);
 pub const LEVELS: [IsolationLevel; 3] =
     [IsolationLevel::ReadCommitted, IsolationLevel::RepeatableRead, IsolationLevel::Serializable];
 
@@ -42,7 +42,7 @@ pub fn literal(instant: OffsetDateTime) -> String {
 
 /// Both flags are off, so that its writers meet no retry cut-off. Engines are made with their own flags.
 pub fn config() -> BatchConfig {
-    BatchConfig { clock: Clock::manual(start()), ..BatchConfig::new(RETENTION.whole_seconds()) }
+    changed(BatchConfig::new(RETENTION.whole_seconds()), |it| it.clock = Clock::manual(start()))
 }
 
 pub struct Service {
@@ -74,9 +74,15 @@ impl Service {
     /// An engine for both families, with the flag on for the named ones.
     pub fn engine(&self, retiring: &[&str]) -> Engine {
         let (retire_archive, retire_templates) = (retiring.contains(&ARCHIVE), retiring.contains(&TEMPLATES));
-        let batches = Batches::new(BatchConfig { retire_archive, retire_templates, ..self.config.clone() }).unwrap();
+        let batches = Batches::new(changed(self.config.clone(), |it| {
+            it.retire_archive = retire_archive;
+            it.retire_templates = retire_templates;
+        }))
+        .unwrap();
         let clock = self.config.clock.clone();
-        let settings = Settings { clock, max_backoff: std::time::Duration::ZERO, ..Settings::default() };
+        let mut settings = Settings::default();
+        settings.clock = clock;
+        settings.max_backoff = std::time::Duration::ZERO;
         Engine::new(self.db.pool(), batches.specs(), settings).unwrap()
     }
 

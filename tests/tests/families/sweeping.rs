@@ -22,15 +22,13 @@ impl Service {
         let mut sweeps = self.batches.sweeps();
         sweeps.retain(|sweep| kinds.contains(&sweep.name()));
         assert_eq!(sweeps.len(), kinds.len());
-        let settings = SweepSettings {
-            clock: self.config.clock.clone(),
-            page_size: CHUNK,
-            budget: std::time::Duration::ZERO,
-            pause: std::time::Duration::ZERO,
-            lock_timeout: DEADLINE,
-            statement_timeout: DEADLINE,
-            ..SweepSettings::default()
-        };
+        let mut settings = SweepSettings::default();
+        settings.clock = self.config.clock.clone();
+        settings.page_size = CHUNK;
+        settings.budget = std::time::Duration::ZERO;
+        settings.pause = std::time::Duration::ZERO;
+        settings.lock_timeout = DEADLINE;
+        settings.statement_timeout = DEADLINE;
         Sweeper::new(self.db.pool(), sweeps, settings).unwrap()
     }
 

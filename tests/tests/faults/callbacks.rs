@@ -4,9 +4,9 @@ use std::future::pending;
 use std::time::Duration;
 
 use pgretire::{
-    BoxError, Bucket, Completion, Engine, FamilySpec, Guard, Held, Outcome, Settings, SqlGuard, Verdict, async_trait,
+    BoxError, Bucket, Completion, Engine, FamilySpec, Guard, Held, Outcome, SqlGuard, Verdict, async_trait,
 };
-use pgretire_tests::TestDb;
+use pgretire_tests::{TestDb, changed};
 use tokio_postgres::Client;
 
 use crate::site::{self, Record, assert_retired, settle};
@@ -63,7 +63,7 @@ async fn only_the_first_week_stays(family: FamilySpec) -> Vec<Outcome> {
     let db = TestDb::new().await;
     site::set_up(&db, 3).await;
     db.run("CREATE TABLE broken AS SELECT").await;
-    let settings = Settings { guard_timeout: Duration::from_secs(2), ..site::settings() };
+    let settings = changed(site::settings(), |it| it.guard_timeout = Duration::from_secs(2));
     let pool = victim_pool(&db);
     let engine = Engine::new(pool.clone(), vec![family], settings.clone()).unwrap();
     let outcomes = settle(&engine).await;

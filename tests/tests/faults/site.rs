@@ -7,7 +7,7 @@ use pgretire::{
     BoxError, Bucket, Clock, Completion, Engine, FamilySpec, Interval, Outcome, Schema, Settings, SqlGuard, Tick,
     Unfinished, async_trait,
 };
-use pgretire_tests::{TestDb, eventually_some};
+use pgretire_tests::{TestDb, changed, eventually_some};
 use time::macros::datetime;
 use tokio_postgres::Client;
 
@@ -53,7 +53,7 @@ pub fn family() -> FamilySpec {
 
 /// The clock stands still, so an engine that backs off never tries again.
 pub fn settings() -> Settings {
-    Settings { clock: Clock::manual(datetime!(2030-01-09 0:00 UTC)), ..Settings::default() }
+    changed(Settings::default(), |it| it.clock = Clock::manual(datetime!(2030-01-09 0:00 UTC)))
 }
 
 pub fn engine(pool: Pool, family: FamilySpec) -> Engine {

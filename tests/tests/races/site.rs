@@ -130,14 +130,13 @@ impl Site {
 }
 
 pub fn settings(clock: &Clock, patient: bool) -> Settings {
-    Settings {
-        clock: clock.clone(),
-        patience: if patient { Duration::from_secs(300) } else { Duration::from_millis(1) },
-        guard_timeout: Duration::from_secs(3_600),
-        max_stall: Duration::from_millis(10),
-        max_backoff: Duration::ZERO,
-        ..Settings::default()
-    }
+    let mut settings = Settings::default();
+    settings.clock = clock.clone();
+    settings.patience = if patient { Duration::from_secs(300) } else { Duration::from_millis(1) };
+    settings.guard_timeout = Duration::from_secs(3_600);
+    settings.max_stall = Duration::from_millis(10);
+    settings.max_backoff = Duration::ZERO;
+    settings
 }
 
 fn as_actor(url: &str, actor: &str) -> String {

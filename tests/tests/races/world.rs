@@ -239,16 +239,15 @@ const NEVER: Duration = Duration::from_secs(3_600);
 
 /// A page is shorter than a file or a batch, so each is erased and archived in several turns.
 fn sweep_settings(site: &Site) -> SweepSettings {
-    SweepSettings {
-        clock: site.clock.clone(),
-        page_size: 2,
-        budget: NEVER,
-        pause: Duration::ZERO,
-        statement_timeout: NEVER,
-        lock_timeout: NEVER,
-        max_backoff: Duration::from_secs(1),
-        ..SweepSettings::default()
-    }
+    let mut settings = SweepSettings::default();
+    settings.clock = site.clock.clone();
+    settings.page_size = 2;
+    settings.budget = NEVER;
+    settings.pause = Duration::ZERO;
+    settings.statement_timeout = NEVER;
+    settings.lock_timeout = NEVER;
+    settings.max_backoff = Duration::from_secs(1);
+    settings
 }
 
 async fn resume<T, Output: Send + 'static>(replica: &mut Option<Replica<T, Output>>, site: &Site) {

@@ -24,7 +24,9 @@ impl Calendar {
         db.run(&format!("CREATE TABLE t (at {key_type} NOT NULL) PARTITION BY RANGE (at)")).await;
         Schema::engine().migrate(&db.pool()).await.unwrap();
         let clock = Clock::manual(now);
-        let settings = Settings { clock: clock.clone(), max_backoff: Duration::ZERO, ..Settings::default() };
+        let mut settings = Settings::default();
+        settings.clock = clock.clone();
+        settings.max_backoff = Duration::ZERO;
         Self { engine: Engine::new(db.pool(), vec![spec], settings).unwrap(), db, clock }
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
-use pgretire::{Error, SweepSettings};
-use pgretire_tests::{Options, Sql, TestDb, blocking, within_deadline};
+use pgretire::Error;
+use pgretire_tests::{Options, Sql, TestDb, blocking, changed, within_deadline};
 
 use crate::support::*;
 
@@ -90,7 +90,7 @@ async fn the_backlog_gauge_shows_zero_and_is_nan_when_the_count_fails() {
 #[tokio::test]
 async fn the_server_takes_the_locks_of_a_sweeper_that_freezes_in_a_turn() {
     let db = database(&table("things", 3)).await;
-    let settings = SweepSettings { statement_timeout: Duration::from_secs(2), ..settings(10) };
+    let settings = changed(settings(10), |it| it.statement_timeout = Duration::from_secs(2));
     let sweeper = sweeper(&db, [declared("things", "gone")], &settings);
     let blocker = db.begin("LOCK things").await;
     // A future that is kept and not polled sends nothing more, like a stopped process.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pgretire::{DeclaredSweep, FindingKind, SweepSettings, Sweeper, Tolerance};
-use pgretire_tests::{Sql, TestDb};
+use pgretire::{DeclaredSweep, FindingKind, Sweeper, Tolerance};
+use pgretire_tests::{Sql, TestDb, changed};
 
 use crate::support::*;
 
@@ -73,9 +73,9 @@ async fn no_kind_starves_when_the_budget_cuts_every_pass_short() {
 #[tokio::test]
 async fn a_restart_resumes_the_walk_and_the_next_walk_meets_what_arrived_behind() {
     let db = database(&table("t", 25)).await;
-    let settings = SweepSettings { pause: Duration::from_secs(60), ..settings(10) };
+    let settings = changed(settings(10), |it| it.pause = Duration::from_secs(60));
     pass_until_done(
-        &sweeper(&db, [declared("t", "gone")], &SweepSettings { budget: Duration::ZERO, ..settings.clone() }),
+        &sweeper(&db, [declared("t", "gone")], &changed(settings.clone(), |it| it.budget = Duration::ZERO)),
         10,
     )
     .await;
@@ -93,7 +93,7 @@ async fn a_restart_resumes_the_walk_and_the_next_walk_meets_what_arrived_behind(
 #[tokio::test]
 async fn run_once_finishes_a_walk_under_way_and_makes_a_whole_one() {
     let db = database(&table("t", 25)).await;
-    let settings = SweepSettings { pause: Duration::from_secs(60), ..one_turn(10) };
+    let settings = changed(one_turn(10), |it| it.pause = Duration::from_secs(60));
     let sweeper = sweeper(&db, [declared("t", "gone")], &settings);
     pass_until_done(&sweeper, 10).await;
     db.run("INSERT INTO t VALUES (3)").await;
@@ -180,7 +180,7 @@ async fn a_row_that_is_revived_after_it_was_first_judged_stays() {
 async fn a_locked_table_fails_its_kind_and_no_row_or_other_kind() {
     let db = database(&(table("a", 5) + &table("b", 5))).await;
     let indexer = db.begin("LOCK a IN SHARE MODE").await;
-    let settings = SweepSettings { lock_timeout: Duration::from_millis(200), ..settings(10) };
+    let settings = changed(settings(10), |it| it.lock_timeout = Duration::from_millis(200));
     let sweeper = sweeper(&db, [declared("a", "gone"), declared("b", "gone")], &settings);
     let first = pass(&sweeper).await;
     assert_eq!((first.sweeps[0].failed, first.sweeps[1].done, first.succeeded()), (0, 5, false));
@@ -193,7 +193,7 @@ async fn a_locked_table_fails_its_kind_and_no_row_or_other_kind() {
 #[tokio::test]
 async fn a_row_that_outlasts_the_statement_timeout_blocks_no_other() {
     let db = database(&table("t", 2)).await;
-    let settings = SweepSettings { statement_timeout: Duration::from_secs(3), ..settings(2) };
+    let settings = changed(settings(2), |it| it.statement_timeout = Duration::from_secs(3));
     let slow = declared("t", "CASE id WHEN 1 THEN pg_sleep(600) IS NULL ELSE true END");
     let tally = tally(&sweeper(&db, [slow], &settings)).await;
     assert_eq!((tally.failed, ids(&db, "t").await), (1, vec![1]));

@@ -37,7 +37,7 @@ impl Sweep for Jobs {
     }
 
     fn rules(&self) -> SweepRules {
-        SweepRules { enabled: true, cadence: self.cadence, page_size: Some(1), ..SweepRules::default() }
+        SweepRules::default().enabled(true).cadence(self.cadence).page_size(1)
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
@@ -50,8 +50,8 @@ impl Sweep for Jobs {
         let step = "UPDATE jobs SET steps = steps - 1 WHERE id = $1 AND ready
                     RETURNING steps > 0, CASE steps WHEN 0 THEN pgretire.enqueue('q', 'k', id)::text END";
         Ok(match db.query_opt(step, &[&keys[0]]).await?.map(|row| row.get::<_, bool>(0)) {
-            Some(more) => Swept { rows: 1, done: u64::from(!more), more, ..Swept::default() },
-            None => Swept { waiting: 1, ..Swept::default() },
+            Some(more) => Swept::default().rows(1).done(u64::from(!more)).more(more),
+            None => Swept::default().waiting(1),
         })
     }
 

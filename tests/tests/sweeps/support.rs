@@ -7,7 +7,7 @@ use pgretire::{
     Backlog, BoxError, Clock, Counted, DeclaredSweep, Handler, Item, Pass, Queue, Schema, Sweep, SweepSettings,
     SweepTally, Sweeper, async_trait,
 };
-use pgretire_tests::{DEADLINE, TestDb, within_deadline};
+use pgretire_tests::{DEADLINE, TestDb, changed, within_deadline};
 use time::OffsetDateTime;
 use tokio::sync::watch;
 
@@ -40,20 +40,19 @@ pub async fn rows(db: &TestDb, table: &str) -> i64 {
 
 /// No pause between walks, a clock that stands still, and limits that no loaded machine reaches.
 pub fn settings(page_size: u32) -> SweepSettings {
-    SweepSettings {
-        clock: Clock::manual(OffsetDateTime::now_utc().truncate_to_second()),
-        page_size,
-        budget: DEADLINE,
-        pause: Duration::ZERO,
-        statement_timeout: DEADLINE,
-        lock_timeout: DEADLINE,
-        ..SweepSettings::default()
-    }
+    let mut settings = SweepSettings::default();
+    settings.clock = Clock::manual(OffsetDateTime::now_utc().truncate_to_second());
+    settings.page_size = page_size;
+    settings.budget = DEADLINE;
+    settings.pause = Duration::ZERO;
+    settings.statement_timeout = DEADLINE;
+    settings.lock_timeout = DEADLINE;
+    settings
 }
 
 /// Settings under which a pass is a single turn.
 pub fn one_turn(page_size: u32) -> SweepSettings {
-    SweepSettings { budget: Duration::ZERO, ..settings(page_size) }
+    changed(settings(page_size), |it| it.budget = Duration::ZERO)
 }
 
 /// An enabled sweep that is named as its table.

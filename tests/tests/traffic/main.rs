@@ -19,7 +19,8 @@ struct Scene {
 impl Scene {
     async fn new(db: TestDb, shape: Shape) -> Self {
         Schema::engine().migrate(&db.pool()).await.unwrap();
-        let settings = Settings { clock: Clock::manual(shape.set_up(&db).await), ..Settings::default() };
+        let mut settings = Settings::default();
+        settings.clock = Clock::manual(shape.set_up(&db).await);
         Self { due: due_partition(&db).await, db, settings }
     }
 

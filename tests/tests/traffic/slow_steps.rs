@@ -4,9 +4,9 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pgretire::{BoxError, Bucket, Completion, Engine, Outcome, Settings, SqlGuard, Step, async_trait};
+use pgretire::{BoxError, Bucket, Completion, Engine, Outcome, SqlGuard, Step, async_trait};
 use pgretire_tests::traffic::{Load, Shape, family};
-use pgretire_tests::{TestDb, within_deadline};
+use pgretire_tests::{TestDb, changed, within_deadline};
 use tokio::sync::Notify;
 use tokio_postgres::Client;
 
@@ -35,7 +35,7 @@ async fn the_engine_steps_aside_in_a_statement_or_between_two_once_a_writer_queu
         let scene = Scene::new(TestDb::new().await, Shape::PlainRead).await;
         let locked = Arc::new(Notify::new());
         let family = family().completion(Hang { statement, locked: locked.clone() });
-        let settings = Settings { guard_timeout: Duration::from_secs(3600), ..scene.settings.clone() };
+        let settings = changed(scene.settings.clone(), |it| it.guard_timeout = Duration::from_secs(3600));
         let engine = Engine::new(scene.db.pool(), vec![family], settings).unwrap();
         let writer = async {
             locked.notified().await;

@@ -109,16 +109,14 @@ pub struct Service {
 }
 
 fn batches(max_expiry: Expiry, [retire_archive, retire_templates]: [bool; 2], clock: &Clock) -> Batches {
-    let config = BatchConfig {
-        retire_archive,
-        retire_templates,
-        premake: 1,
-        archive_after: Duration::ZERO,
-        recount_every: Duration::from_secs(1),
-        find_orphans_every: Duration::from_secs(1),
-        clock: clock.clone(),
-        ..BatchConfig::new(max_expiry.seconds())
-    };
+    let mut config = BatchConfig::new(max_expiry.seconds());
+    config.retire_archive = retire_archive;
+    config.retire_templates = retire_templates;
+    config.premake = 1;
+    config.archive_after = Duration::ZERO;
+    config.recount_every = Duration::from_secs(1);
+    config.find_orphans_every = Duration::from_secs(1);
+    config.clock = clock.clone();
     Batches::new(config).unwrap()
 }
 

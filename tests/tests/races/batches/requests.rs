@@ -13,7 +13,7 @@ use crate::calendar::{DAY, Expiry, Family, Time, Week, instant, time_of};
 use crate::mailbox::QUEUE;
 use crate::model::{Occasion, Reply, conflict};
 
-const WHOLE: Page = Page { after: 0, size: 100 };
+const WHOLE: Page = Page::first(100);
 
 /// A row that somebody has locked is left alone, so these never wait.
 const ADD_TO_COUNTS: &str = "
@@ -86,6 +86,7 @@ impl Request {
                 Some(conflict) => Ok(Reply::Aborted(conflict)),
                 None => bail!("{call:?} failed: {error}"),
             },
+            Err(error) => bail!("{call:?} failed: {error}"),
         }
     }
 
@@ -179,7 +180,7 @@ impl Request {
         owner: &'static str,
         max_expiry: Expiry,
     ) -> Result<Effect, BatchError> {
-        let upload = Upload { object_key: Some(&self.label), ..Upload::by(owner) };
+        let upload = Upload::by(owner).object_key(&self.label);
         let stored = service.upload(tx, upload, &[&self.label; LINES as usize]).await?;
         let expires_at = self.now + max_expiry.seconds();
         assert_eq!(stored.expires_at, instant(expires_at));
