@@ -12,6 +12,7 @@ use nix::unistd::{User, geteuid};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, Error};
 use tracing::{debug, warn};
 
@@ -26,6 +27,8 @@ pub(super) struct Dialer {
     targets: Vec<Target>,
     tls: Tls,
     password_file: Option<PathBuf>,
+    /// A statement that fails on a server in the wrong role.
+    role_check: Option<String>,
 }
 
 struct Target {
@@ -42,6 +45,7 @@ impl Dialer {
             targets: targets(parameters)?,
             tls: Tls::new(parameters)?,
             password_file: parameters.file("passfile", ".pgpass"),
+            role_check: role_check(parameters),
         })
     }
 
@@ -86,7 +90,10 @@ impl Dialer {
             Ok(connected) => return Ok(connected),
             Err(error) => error,
         };
-        let Some(second) = second else {
+        // Only pg_hba.conf can ask for plain text. A failed handshake or a full server does not.
+        let may_retry =
+            first == SslMode::Disable || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+        let Some(second) = second.filter(|_| may_retry) else {
             return Err(error);
         };
         // The attempt with TLS has the more telling error.
@@ -95,12 +102,15 @@ impl Dialer {
     }
 
     async fn open(&self, config: &Config) -> Connected {
-        let (client, connection) = config.connect(self.tls.connector()).await?;
+        let (client, connection) = config.connect(self.tls.clone()).await?;
         let task = tokio::spawn(async {
             if let Err(error) = connection.await {
                 debug!(cause = cause(&error), "a connection ended");
             }
         });
+        if let Some(check) = &self.role_check {
+            client.batch_execute(check).await?;
+        }
         Ok((client, task))
     }
 
@@ -151,12 +161,21 @@ fn shared_config(parameters: &Parameters) -> Result<Config> {
         config.password(password);
     }
     config.target_session_attrs(match parameters.get("target_session_attrs") {
-        None | Some("any") => TargetSessionAttrs::Any,
-        Some("read-write" | "primary") => TargetSessionAttrs::ReadWrite,
-        Some("read-only" | "standby") => TargetSessionAttrs::ReadOnly,
+        None | Some("any" | "primary" | "standby") => TargetSessionAttrs::Any,
+        Some("read-write") => TargetSessionAttrs::ReadWrite,
+        Some("read-only") => TargetSessionAttrs::ReadOnly,
         _ => bail!("target_session_attrs must be any, read-write, primary, read-only or standby"),
     });
     Ok(config)
+}
+
+/// The driver asks only whether a session may write, and its errors cannot be made outside it.
+fn role_check(parameters: &Parameters) -> Option<String> {
+    let role = parameters.get("target_session_attrs").filter(|role| matches!(*role, "primary" | "standby"))?;
+    let wrong = format!("pg_catalog.pg_is_in_recovery() IS {}", role == "primary");
+    Some(format!(
+        "DO $$BEGIN IF {wrong} THEN RAISE 'the server is not a {role}' USING ERRCODE = '08004'; END IF; END$$"
+    ))
 }
 
 fn targets(parameters: &Parameters) -> Result<Vec<Target>> {

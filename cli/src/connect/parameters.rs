@@ -36,6 +36,7 @@ const KEYS: &[(&str, &str, Handling)] = &[
     ("sslrootcert", "PGSSLROOTCERT", Ours),
     ("sslcert", "PGSSLCERT", Ours),
     ("sslkey", "PGSSLKEY", Ours),
+    ("sslsni", "PGSSLSNI", Ours),
     ("target_session_attrs", "PGTARGETSESSIONATTRS", Ours),
     ("options", "PGOPTIONS", Driver(None)),
     ("application_name", "PGAPPNAME", Driver(Some("pgretire"))),
@@ -52,9 +53,10 @@ const KEYS: &[(&str, &str, Handling)] = &[
     ("fallback_application_name", "", Ignored),
     ("load_balance_hosts", "", Ignored),
     ("sslcompression", "", Ignored),
-    ("sslsni", "", Ignored),
     ("gssencmode", "PGGSSENCMODE", Only(&["disable", "prefer"])),
     ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION", Only(&["TLSv1", "TLSv1.1", "TLSv1.2"])),
+    ("min_protocol_version", "PGMINPROTOCOLVERSION", Only(&["3.0"])),
+    ("sslcertmode", "PGSSLCERTMODE", Only(&["allow"])),
     ("sslcrl", "PGSSLCRL", Only(&[])),
     ("sslcrldir", "PGSSLCRLDIR", Only(&[])),
     ("sslpassword", "", Only(&[])),
@@ -63,6 +65,7 @@ const KEYS: &[(&str, &str, Handling)] = &[
     ("require_auth", "PGREQUIREAUTH", Only(&[])),
 ];
 
+#[derive(Clone)]
 pub(super) struct Parameters {
     values: HashMap<&'static str, String>,
     home: Option<PathBuf>,

@@ -5,13 +5,13 @@
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::SubjectAltName;
-use x509_cert::{Certificate, TbsCertificate};
+use x509_cert::{Certificate, TbsCertificate, Version};
 
 #[derive(Debug)]
 pub(super) struct Verifier {
@@ -48,8 +48,12 @@ impl ServerCertVerifier for Verifier {
         let Some((roots, store)) = &self.roots else {
             return Ok(ServerCertVerified::assertion());
         };
-        let parsed = ParsedCertificate::try_from(presented)?;
         let fields = fields(presented)?;
+        if fields.version == Version::V1 {
+            let advice = "an X.509 version 1 certificate cannot be verified; issue it again with a subjectAltName";
+            return Err(Error::General(advice.to_owned()));
+        }
+        let parsed = ParsedCertificate::try_from(presented)?;
         if roots.contains(presented) {
             check_dates(&fields, now)?;
         } else {
@@ -68,7 +72,17 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        // rustls has no form of this for a bare key; see below.
+        let key = fields(certificate)?.subject_public_key_info;
+        let kind = key.algorithm.to_der().map_err(|_| CertificateError::BadEncoding)?;
+        let for_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
+        let mut algorithms = for_scheme.flat_map(|(_, algorithms)| *algorithms);
+        // The identifier comes without the two bytes that open its sequence.
+        let algorithm = algorithms.find(|algorithm| kind.get(2..) == Some(algorithm.public_key_alg_id().as_ref()));
+        let algorithm = algorithm.ok_or(CertificateError::BadSignature)?;
+        let verified = algorithm.verify_signature(key.subject_public_key.raw_bytes(), message, signature.signature());
+        verified.map_err(|_| CertificateError::BadSignature)?;
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn verify_tls13_signature(
@@ -79,14 +93,17 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, Error> {
         // By the bare key, since rustls cannot read the version 1 certificates that
         // `openssl x509 -req` writes, and sslmode=require has to accept any.
-        let key = fields(certificate)?.subject_public_key_info.to_der();
-        let key = key.map_err(|_| CertificateError::BadEncoding)?.into();
-        crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
+        crypto::verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+pub(super) fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    let key = fields(certificate)?.subject_public_key_info.to_der();
+    Ok(key.map_err(|_| CertificateError::BadEncoding)?.into())
 }
 
 fn fields(certificate: &CertificateDer<'_>) -> Result<TbsCertificate, CertificateError> {

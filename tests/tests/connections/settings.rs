@@ -102,6 +102,30 @@ async fn hosts_that_are_down_frozen_or_read_only_are_passed_over() {
     assert_refused(alone, "Timeout");
 }
 
+#[tokio::test]
+async fn primary_and_standby_ask_for_the_role_of_the_server_and_not_whether_it_takes_writes() {
+    let primary = TestDb::dedicated(Options::default()).await;
+    let standby = primary.standby().await;
+    let [primary, standby] = [&primary, &standby].map(|db| db.server().dir().display().to_string());
+    let read_only = [("PGOPTIONS", "-c default_transaction_read_only=on"), ("PGUSER", "postgres")];
+    let in_recovery = async |hosts: &str, role: &str| {
+        let url = format!("host={hosts} target_session_attrs={role}");
+        ask(&url, &read_only, "SELECT pg_is_in_recovery()::text").await
+    };
+    assert_eq!(in_recovery(&format!("{primary},{standby}"), "standby").await.unwrap(), "true");
+    assert_eq!(in_recovery(&format!("{standby},{primary}"), "primary").await.unwrap(), "false");
+    assert_refused(in_recovery(&primary, "standby").await, "is not a standby");
+    assert_refused(in_recovery(&standby, "primary").await, "is not a primary");
+}
+
+#[test]
+fn a_variable_that_asks_for_a_missing_protection_is_refused() {
+    for (variable, value) in [("PGSSLCERTMODE", "require"), ("PGMINPROTOCOLVERSION", "3.2")] {
+        let pool = connect::pool_in(None, &|name| (name == variable).then(|| value.to_owned()));
+        assert_refused(pool.map(|_| value.to_owned()).map_err(|error| format!("{error:#}")), variable);
+    }
+}
+
 #[test]
 fn wrong_settings_are_refused_before_connecting_and_never_echo_the_password() {
     for (url, cause) in [

@@ -1,6 +1,7 @@
 use std::fs;
 use std::process::Command;
 
+use pgretire_cli::connect;
 use pgretire_tests::TestDb;
 use tempfile::TempDir;
 
@@ -47,8 +48,18 @@ impl Site {
         self.openssl(&format!("req -new {key} {files} {options}"));
     }
 
+    /// An X.509 version 1 certificate, as the PostgreSQL manual has them signed.
+    fn issue_version_1(&self, name: &str, subject: &str) {
+        self.issue(name, &format!("-subj /CN={subject}"));
+        self.openssl(&format!("x509 -req -in {name}.crt -CA ca.crt -CAkey ca.key -out {name}.crt"));
+    }
+
     /// Restarts the server with a certificate and one rule for TCP clients.
     fn serve(&self, name: &str, rule: &str) {
+        self.serve_with(name, rule, "");
+    }
+
+    fn serve_with(&self, name: &str, rule: &str, setting: &str) {
         let server = self.db.server();
         let read = |file: String| fs::read(self.files.path().join(file)).unwrap();
         for (path, contents) in [
@@ -56,7 +67,7 @@ impl Site {
             ("server.key", read(format!("{name}.key"))),
             ("ca.crt", read("ca.crt".into())),
             ("pg_hba.conf", rule.into()),
-            ("postgresql.auto.conf", "ssl=on\nssl_ca_file='ca.crt'".into()),
+            ("postgresql.auto.conf", format!("ssl=on\nssl_ca_file='ca.crt'\n{setting}").into()),
         ] {
             server.write_file(&format!("data/{path}"), contents).unwrap();
         }
@@ -64,11 +75,15 @@ impl Site {
         server.resume().unwrap();
     }
 
-    /// Whether the session is encrypted. Whatever the host's name, the address is the server's.
-    async fn encrypted(&self, settings: &str) -> Result<String, String> {
+    /// Whatever the host's name, the address is the server's.
+    fn url(&self, settings: &str) -> String {
         let settings = settings.replace('~', self.files.path().to_str().unwrap());
-        let url = format!("{} hostaddr=127.0.0.1 {settings}", tcp(&self.db));
-        ask(&url, &[("PGPASSWORD", PASSWORD)], ENCRYPTED).await
+        format!("{} hostaddr=127.0.0.1 {settings}", tcp(&self.db))
+    }
+
+    /// Whether the session is encrypted.
+    async fn encrypted(&self, settings: &str) -> Result<String, String> {
+        ask(&self.url(settings), &[("PGPASSWORD", PASSWORD)], ENCRYPTED).await
     }
 
     async fn assert_encrypted(&self, settings: &str, expected: bool) {
@@ -137,8 +152,7 @@ async fn the_certificates_that_the_postgresql_manual_makes_are_usable() {
         let outcome = site.encrypted(&format!("{full} {wrong}")).await;
         assert_refused(outcome, "invalid peer certificate");
     }
-    site.issue("v1", "-subj /CN=db.test");
-    site.openssl("x509 -req -in v1.crt -CA ca.crt -CAkey ca.key -out v1.crt");
+    site.issue_version_1("v1", "db.test");
     site.serve("v1", ANY);
     site.assert_encrypted("sslmode=require", true).await;
 }
@@ -150,4 +164,52 @@ async fn a_client_certificate_logs_in() {
     site.serve("server", "hostssl all all 127.0.0.1/32 cert");
     assert_refused(site.encrypted("").await, "client certificate");
     site.assert_encrypted("sslcert=~/me.crt sslkey=~/me.key", true).await;
+}
+
+#[tokio::test]
+async fn a_version_1_client_certificate_logs_in_with_its_own_key_only() {
+    let site = Site::for_db_test().await;
+    site.issue_version_1("me", site.db.name());
+    site.serve("server", "hostssl all all 127.0.0.1/32 cert");
+    site.assert_encrypted("sslcert=~/me.crt sslkey=~/me.key", true).await;
+    assert_refused(site.encrypted("sslcert=~/me.crt sslkey=~/ca.key").await, "is not the key of");
+}
+
+#[tokio::test]
+async fn a_version_1_server_certificate_encrypts_over_tls_1_2() {
+    let site = Site::new().await;
+    site.issue_version_1("v1", "db.test");
+    site.serve_with("v1", ANY, "ssl_max_protocol_version='TLSv1.2'");
+    site.assert_encrypted("sslmode=prefer", true).await;
+    assert_refused(site.encrypted("sslmode=verify-ca sslrootcert=~/ca.crt").await, "subjectAltName");
+}
+
+#[tokio::test]
+async fn prefer_does_not_fall_back_to_plain_text_when_the_handshake_fails() {
+    let site = Site::for_db_test().await;
+    site.issue("p521", "-pkeyopt ec_paramgen_curve:P-521 -x509 -subj /CN=db.test");
+    for (certificate, setting) in [("p521", ""), ("server", "ssl_ecdh_curve='secp521r1'")] {
+        site.serve_with(certificate, ANY, setting);
+        assert_refused(site.encrypted("sslmode=prefer").await, "P-521");
+        site.assert_encrypted("sslmode=disable", false).await;
+    }
+}
+
+#[tokio::test]
+async fn direct_negotiation_is_refused_with_a_mode_that_allows_plain_text() {
+    let site = Site::for_db_test().await;
+    for mode in ["disable", "allow", "prefer"] {
+        assert_refused(site.encrypted(&format!("sslnegotiation=direct sslmode={mode}")).await, "sslmode=require");
+    }
+}
+
+#[tokio::test]
+async fn a_renewed_certificate_is_used_by_the_next_connection() {
+    let site = Site::for_db_test().await;
+    site.issue("me", &format!("-x509 {LEAF} -subj /CN=somebody-else"));
+    site.serve("server", "hostssl all all 127.0.0.1/32 cert");
+    let pool = connect::pool_in(Some(&site.url("sslcert=~/me.crt sslkey=~/me.key")), &|_| None).unwrap();
+    assert!(pool.get().await.is_err());
+    site.issue("me", &format!("-x509 {LEAF} -subj /CN={}", site.db.name()));
+    drop(pool.get().await.unwrap());
 }
