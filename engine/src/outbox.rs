@@ -1,6 +1,6 @@
 //! Work outside the database that a transaction asks for, delivered at least once after it commits.
 
-mod bookmarks;
+mod cursors;
 mod delivery;
 #[cfg(feature = "object-store")]
 mod objects;

@@ -2,12 +2,12 @@
 
 mod backlog;
 mod declared;
+mod page_limit;
 mod pass;
-mod round;
+mod scheduler;
 mod settings;
-mod stride;
 mod sweeper;
-mod turn;
+mod transaction;
 
 use std::time::Duration;
 

@@ -17,7 +17,7 @@ use crate::names::Names;
 use archiving::Archiving;
 use erasure::Erasure;
 use objects::ExpiredObjects;
-use reconciliation::{Orphans, Staleness};
+use reconciliation::{MissingCounts, StaleCounts};
 
 impl Batches {
     /// The kinds to give a [`pgretire::Sweeper`]: erasing batches and files, archiving, enqueuing the
@@ -34,8 +34,8 @@ impl Batches {
             Arc::new(Erasure { kind: kind("erase_files"), of: &erasure::FILES }),
             Arc::new(Archiving { kind: kind("archiving"), after: self.config.archive_after }),
             Arc::new(ExpiredObjects(kind("expired_objects"))),
-            Arc::new(Staleness { kind: kind("recount"), every: self.config.recount_every }),
-            Arc::new(Orphans { kind: kind("orphans"), every: self.config.find_orphans_every }),
+            Arc::new(StaleCounts { kind: kind("recount"), every: self.config.recount_every }),
+            Arc::new(MissingCounts { kind: kind("orphans"), every: self.config.find_orphans_every }),
         ]
     }
 }

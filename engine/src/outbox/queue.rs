@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use deadpool_postgres::ClientWrapper;
 use time::OffsetDateTime;
 
-use super::bookmarks::Bookmarks;
+use super::cursors::Cursors;
 use super::{Handler, Item, delivery};
 use crate::spec::within;
 use crate::sweep::{count, query};
@@ -26,7 +26,7 @@ pub struct Queue {
     pub(super) concurrency: u32,
     pub(super) max_attempts: u32,
     pub(super) timeout: Duration,
-    pub(super) bookmarks: Arc<Bookmarks>,
+    pub(super) cursors: Arc<Cursors>,
 }
 
 impl Queue {
@@ -40,7 +40,7 @@ impl Queue {
             concurrency: 8,
             max_attempts: 20,
             timeout: Duration::from_secs(30),
-            bookmarks: Arc::new(Bookmarks::new()),
+            cursors: Arc::new(Cursors::new()),
         }
     }
 

@@ -91,18 +91,18 @@ impl Sweeper {
     /// Counts every kind, enabled or not, then every other queue that has items, and sets the
     /// backlog gauges. It writes nothing, and works before `migrate` and on a standby.
     pub async fn backlogs(&self) -> Result<Vec<Backlog>> {
-        Ok(self.survey().await?.1)
+        Ok(self.count_and_publish().await?.1)
     }
 
     /// Finds kinds that fail, items that fail or are parked, and backlogs that nobody works on.
     pub async fn check(&self, tolerance: Tolerance) -> Result<Vec<Finding>> {
-        let (now, backlogs) = self.survey().await?;
+        let (now, backlogs) = self.count_and_publish().await?;
         Ok(backlogs.iter().flat_map(|backlog| self.findings(backlog, now, tolerance)).collect())
     }
 
-    async fn survey(&self) -> Result<(OffsetDateTime, Vec<Backlog>)> {
-        let surveyed = self.count_all().await;
-        match &surveyed {
+    async fn count_and_publish(&self) -> Result<(OffsetDateTime, Vec<Backlog>)> {
+        let counted = self.count_all().await;
+        match &counted {
             Ok((_, backlogs)) => {
                 for backlog in backlogs.iter().filter(|backlog| backlog.configured) {
                     set_gauges(&backlog.name, backlog.counted.as_ref());
@@ -110,7 +110,7 @@ impl Sweeper {
             }
             Err(_) => self.sweeps.iter().for_each(|sweep| set_gauges(sweep.name(), None)),
         }
-        surveyed
+        counted
     }
 
     async fn count_all(&self) -> Result<(OffsetDateTime, Vec<Backlog>)> {

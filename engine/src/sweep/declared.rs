@@ -11,7 +11,7 @@ use time::OffsetDateTime;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use self::table::{Families, Table};
+use self::table::{ConfiguredFamilies, Table};
 use super::{Cadence, Counted, Sweep, SweepRules, Swept, Walk, count};
 use crate::guard::prepare;
 use crate::{BoxError, ConfigError, Error, FamilySpec, Problem, Result};
@@ -27,7 +27,7 @@ pub struct DeclaredSweep {
     name: String,
     table: String,
     condition: String,
-    families: Families,
+    families: ConfiguredFamilies,
     rules: SweepRules,
 }
 
@@ -46,7 +46,7 @@ impl DeclaredSweep {
             name: name.into(),
             table: table.into(),
             condition: condition.into(),
-            families: Families::new(families),
+            families: ConfiguredFamilies::new(families),
             rules: SweepRules::default(),
         }
     }
@@ -119,11 +119,11 @@ impl Sweep for DeclaredSweep {
             return Ok(Swept::default());
         }
 
-        table.refuse_blind_spots(db).await?;
+        table.refuse_hidden_partitions(db).await?;
         let deleted = delete(db, &table, &selection, walk.settings.lock_timeout).await?;
         // Only now are all the tables that the deletion reached locked against a new key.
         table.refuse_cascades(db, &self.families).await?;
-        table.refuse_blind_spots(db).await?;
+        table.refuse_hidden_partitions(db).await?;
         Ok(Swept { done: deleted, rows: deleted, waiting: matched.saturating_sub(deleted), ..Swept::default() })
     }
 

@@ -95,19 +95,19 @@ impl fmt::Display for SweepTally {
 }
 
 /// Logs a pass when it is dropped, and so on every way out, cancellation included.
-pub(super) struct Logged {
+pub(super) struct PassLog {
     pub(super) pass: Pass,
     pub(super) ended: &'static str,
     began: Instant,
 }
 
-impl Logged {
+impl PassLog {
     pub(super) fn new(pass: Pass) -> Self {
         Self { pass, ended: "cancelled", began: Instant::now() }
     }
 }
 
-impl Drop for Logged {
+impl Drop for PassLog {
     fn drop(&mut self) {
         let (ended, seconds) = (self.ended, self.began.elapsed().as_secs_f64());
         let tallies = &self.pass.sweeps;

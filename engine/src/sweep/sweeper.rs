@@ -8,8 +8,8 @@ use deadpool_postgres::{ClientWrapper, Pool};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-use super::pass::Logged;
-use super::round::{Caller, Kind, Observer, Rota, Round};
+use super::pass::PassLog;
+use super::scheduler::{Caller, Kind, Observer, Scheduler, SweeperState};
 use super::{Pass, Sweep, SweepSettings, SweepTally, query};
 use crate::{ConfigError, Error, Problem, Result, Schema, connection, printable};
 
@@ -28,22 +28,22 @@ pub struct Sweeper {
     pool: Pool,
     pub(super) sweeps: Vec<Arc<dyn Sweep>>,
     pub(super) settings: SweepSettings,
-    rota: Mutex<Rota>,
+    state: Mutex<SweeperState>,
 }
 
 impl Sweeper {
     /// Checks the settings and the kinds' names, without I/O.
     pub fn new(pool: Pool, sweeps: Vec<Arc<dyn Sweep>>, settings: SweepSettings) -> Result<Self> {
         settings.check()?;
-        let (mut names, mut rota) = (HashSet::new(), Rota::default());
+        let (mut names, mut state) = (HashSet::new(), SweeperState::default());
         for sweep in &sweeps {
             let name = sweep.name();
             check(sweep.as_ref(), names.insert(name)).map_err(|error| of_sweep(name, error))?;
             if sweep.rules().enabled {
-                rota.kinds.push(Kind::new(sweep.clone(), &settings));
+                state.kinds.push(Kind::new(sweep.clone(), &settings));
             }
         }
-        Ok(Self { pool, sweeps, settings, rota: Mutex::new(rota) })
+        Ok(Self { pool, sweeps, settings, state: Mutex::new(state) })
     }
 
     /// Checks every kind against the database. It writes nothing, and works before `migrate`.
@@ -124,10 +124,10 @@ impl Sweeper {
     }
 
     async fn logged_pass(&self, caller: Caller, observe: Observer<'_>) -> Result<Pass> {
-        let mut rota = self.rota.lock().await;
-        let sweeps = rota.kinds.iter().map(|kind| SweepTally::new(kind.sweep.name())).collect();
-        let mut log = Logged::new(Pass { sweeps, standby: false, again_in: LONGEST_SLEEP });
-        let outcome = self.work(&mut rota, &mut log.pass, caller, observe).await;
+        let mut state = self.state.lock().await;
+        let sweeps = state.kinds.iter().map(|kind| SweepTally::new(kind.sweep.name())).collect();
+        let mut log = PassLog::new(Pass { sweeps, standby: false, again_in: LONGEST_SLEEP });
+        let outcome = self.work(&mut state, &mut log.pass, caller, observe).await;
         log.ended = match outcome {
             Err(_) => "failed",
             Ok(()) if log.pass.standby => "standby",
@@ -137,13 +137,19 @@ impl Sweeper {
         outcome.map(|()| log.pass.clone())
     }
 
-    async fn work(&self, rota: &mut Rota, pass: &mut Pass, caller: Caller, observe: Observer<'_>) -> Result<()> {
-        if rota.kinds.is_empty() {
+    async fn work(
+        &self,
+        state: &mut SweeperState,
+        pass: &mut Pass,
+        caller: Caller,
+        observe: Observer<'_>,
+    ) -> Result<()> {
+        if state.kinds.is_empty() {
             return Ok(());
         }
         let began = Instant::now();
         // Owned by this future, so that an error or a cancellation closes it.
-        let db = match rota.db.take() {
+        let db = match state.db.take() {
             Some(db) if db.batch_execute("").await.is_ok() => db,
             _ => self.connect().await?,
         };
@@ -154,8 +160,8 @@ impl Sweeper {
         }
         Schema::engine().require(&db).await?;
 
-        Round { db: &db, settings: &self.settings, rota, pass, caller, observe, began }.run().await?;
-        rota.db = Some(db);
+        Scheduler { db: &db, settings: &self.settings, state, pass, caller, observe, began }.run().await?;
+        state.db = Some(db);
         Ok(())
     }
 

@@ -33,13 +33,13 @@ impl Kind {
 }
 
 /// Recounts the owners that were not checked within the interval, never-checked ones first.
-pub(super) struct Staleness {
+pub(super) struct StaleCounts {
     pub kind: Kind,
     pub every: Duration,
 }
 
 #[async_trait]
-impl Sweep for Staleness {
+impl Sweep for StaleCounts {
     fn name(&self) -> &str {
         &self.kind.name
     }
@@ -63,13 +63,13 @@ impl Sweep for Staleness {
 }
 
 /// Counts the owners that the other walk cannot see, because they have no row of counts.
-pub(super) struct Orphans {
+pub(super) struct MissingCounts {
     pub kind: Kind,
     pub every: Duration,
 }
 
 #[async_trait]
-impl Sweep for Orphans {
+impl Sweep for MissingCounts {
     fn name(&self) -> &str {
         &self.kind.name
     }

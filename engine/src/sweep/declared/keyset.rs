@@ -58,7 +58,7 @@ impl Keyset {
         let ranges = match after {
             Some(after) => {
                 let after = self.split(db, after).await?;
-                (0..self.0.len()).rev().map(|column| self.beside(&after, column, ">")).collect()
+                (0..self.0.len()).rev().map(|column| self.after_prefix(&after, column, ">")).collect()
             }
             None => vec!["true".to_owned()],
         };
@@ -82,11 +82,14 @@ impl Keyset {
         let operators = |column| if column == end { (">=", "<=") } else { (">", "<") };
 
         let (above, below) = operators(fork);
-        let mut ranges =
-            vec![format!("{} AND {}", self.beside(&first, fork, above), self.0[fork].compare(below, &last[fork]))];
+        let mut ranges = vec![format!(
+            "{} AND {}",
+            self.after_prefix(&first, fork, above),
+            self.0[fork].compare(below, &last[fork])
+        )];
         for column in fork + 1..=end {
             let (above, below) = operators(column);
-            ranges.extend([self.beside(&first, column, above), self.beside(&last, column, below)]);
+            ranges.extend([self.after_prefix(&first, column, above), self.after_prefix(&last, column, below)]);
         }
         Ok(ranges.join(" OR "))
     }
@@ -98,7 +101,7 @@ impl Keyset {
     }
 
     /// The rows that agree with `key` before `column`, and compare with it so in that one.
-    fn beside(&self, key: &[String], column: usize, operator: &str) -> String {
+    fn after_prefix(&self, key: &[String], column: usize, operator: &str) -> String {
         let term = |index: usize| self.0[index].compare(if index == column { operator } else { "=" }, &key[index]);
         (0..=column).map(term).collect::<Vec<_>>().join(" AND ")
     }

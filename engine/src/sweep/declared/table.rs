@@ -9,12 +9,12 @@ use crate::{Error, FamilySpec, Result, TableName};
 
 /// The configured families, which may not be registered yet.
 #[derive(Clone, Debug)]
-pub(super) struct Families {
+pub(super) struct ConfiguredFamilies {
     names: Vec<String>,
     tables: Vec<String>,
 }
 
-impl Families {
+impl ConfiguredFamilies {
     pub(super) fn new(families: &[FamilySpec]) -> Self {
         let (names, tables) = families.iter().map(|family| (family.name.clone(), family.table.clone())).unzip();
         Self { names, tables }
@@ -67,7 +67,7 @@ impl Table {
     }
 
     /// Rows that would have kept a row must not have been missed for being out of sight.
-    pub(super) async fn refuse_blind_spots(&self, db: &ClientWrapper) -> Result<()> {
+    pub(super) async fn refuse_hidden_partitions(&self, db: &ClientWrapper) -> Result<()> {
         for find in [sql!("partition_find_hidden"), sql!("sweep/detached_find")] {
             if let Some(hidden) = query(db, find, &[&self.oid]).await?.first().map(|row| row.get::<_, &str>(0)) {
                 return Err(Error::refused(
@@ -80,7 +80,7 @@ impl Table {
     }
 
     /// Neither a hold nor a retention could stop a change that a foreign key makes to a family's rows.
-    pub(super) async fn refuse_cascades(&self, db: &ClientWrapper, families: &Families) -> Result<()> {
+    pub(super) async fn refuse_cascades(&self, db: &ClientWrapper, families: &ConfiguredFamilies) -> Result<()> {
         let reached = query(db, sql!("sweep/cascades_list"), &[&self.oid]).await?;
         let tables: Vec<u32> = reached.iter().map(|row| row.get(0)).collect();
         if tables.is_empty() {

@@ -6,30 +6,29 @@ use std::time::{Duration, Instant};
 use deadpool_postgres::ClientWrapper;
 use time::OffsetDateTime;
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
 
-use super::stride::Stride;
-use super::{Cadence, Sweep, SweepRules, SweepSettings, Swept, Walk};
+use super::page_limit::PageLimit;
+use super::{Cadence, Sweep, SweepRules, SweepSettings, Swept, Walk, query};
 use crate::error::{is_about_a_value, is_raised_by_user};
 use crate::{Error, Moment, Result};
 
 const PROMPT_PAUSE: Duration = Duration::from_secs(1);
 
 /// How a turn ended.
-pub(super) enum Turned {
+pub(super) enum Outcome {
     /// It moved the kind on.
     Worked(Swept),
     /// Nothing is due for this long.
-    Resting(Duration),
+    Idle(Duration),
     /// A hold on everything stands, with this note.
     Held(String),
-    /// Another replica is having its turn.
-    Elsewhere,
+    /// Another replica holds the kind's advisory lock.
+    Locked,
 }
 
 /// What one pass remembers of a kind.
 #[derive(Default)]
-pub(super) struct Visit {
+pub(super) struct PassState {
     /// The number of walks and the time at the first turn. A pass starts one more walk, and retries
     /// what was due then, so it comes to an end.
     first: Option<(i64, OffsetDateTime)>,
@@ -38,7 +37,7 @@ pub(super) struct Visit {
 }
 
 /// A kind's row in `pgretire.sweeps`.
-struct Standing {
+struct Progress {
     now: OffsetDateTime,
     key_format: String,
     walks: i64,
@@ -50,7 +49,7 @@ struct Standing {
     next_retry: Option<(String, OffsetDateTime)>,
 }
 
-impl Standing {
+impl Progress {
     fn from_row(row: &Row) -> Self {
         Self {
             now: row.get("now"),
@@ -75,138 +74,138 @@ impl Standing {
     }
 }
 
-pub(super) struct Turn<'a> {
+pub(super) struct PageTransaction<'a> {
     pub(super) db: &'a ClientWrapper,
     pub(super) settings: &'a SweepSettings,
     pub(super) sweep: &'a dyn Sweep,
     pub(super) rules: SweepRules,
-    pub(super) stride: &'a mut Stride,
-    pub(super) visit: &'a mut Visit,
+    pub(super) page_limit: &'a mut PageLimit,
+    pub(super) pass_state: &'a mut PassState,
     /// Starts a walk without waiting out the pause.
-    pub(super) eager: bool,
+    pub(super) skip_pause: bool,
 }
 
-impl Turn<'_> {
+impl PageTransaction<'_> {
     /// On an error the caller rolls back.
-    pub(super) async fn take(mut self) -> Result<Turned> {
-        let turned = match self.begin().await? {
-            Some(standing) => self.choose(standing).await?,
-            None => Turned::Elsewhere,
+    pub(super) async fn run(mut self) -> Result<Outcome> {
+        let outcome = match self.begin().await? {
+            Some(progress) => self.retry_or_next_page(progress).await?,
+            None => Outcome::Locked,
         };
         self.db.batch_execute("COMMIT").await?;
-        Ok(turned)
+        Ok(outcome)
     }
 
-    async fn begin(&self) -> Result<Option<Standing>> {
+    async fn begin(&self) -> Result<Option<Progress>> {
         let name = self.sweep.name();
-        if self.visit.first.is_none() {
-            self.query(sql!("sweep/kind_register"), &[&name]).await?;
+        if self.pass_state.first.is_none() {
+            query(self.db, sql!("sweep/kind_register"), &[&name]).await?;
         }
         self.db.batch_execute("BEGIN").await?;
-        let locked = self.query(sql!("sweep/kind_try_lock"), &[&name, &self.rules.destroys]).await?;
+        let locked = query(self.db, sql!("sweep/kind_try_lock"), &[&name, &self.rules.destroys]).await?;
         if !locked.first().is_some_and(|row| row.get(0)) {
             return Ok(None);
         }
         // A new statement, so it sees the last replica's cursor and any hold that came during the wait.
-        let rows = self.query(sql!("sweep/kind_read"), &[&name, &self.settings.clock.now()]).await?;
-        Ok(rows.first().map(Standing::from_row))
+        let rows = query(self.db, sql!("sweep/kind_read"), &[&name, &self.settings.clock.now()]).await?;
+        Ok(rows.first().map(Progress::from_row))
     }
 
-    async fn choose(&mut self, standing: Standing) -> Result<Turned> {
-        if let Some(note) = standing.hold.as_ref().filter(|_| self.rules.destroys) {
-            return Ok(Turned::Held(note.clone()));
+    async fn retry_or_next_page(&mut self, progress: Progress) -> Result<Outcome> {
+        if let Some(note) = progress.hold.as_ref().filter(|_| self.rules.destroys) {
+            return Ok(Outcome::Held(note.clone()));
         }
-        let (first_walks, first_now) = *self.visit.first.get_or_insert((standing.walks, standing.now));
-        let next_walk = standing.next_walk(self.rules.cadence, self.settings.pause);
-        let eager = self.eager && !matches!(self.rules.cadence, Cadence::Every(_));
-        let starts = standing.walks == first_walks && (eager || next_walk <= standing.now.into());
-        let walks = standing.after.is_some() || standing.more || starts;
-        let retry = standing.next_retry.clone().filter(|(_, at)| *at <= first_now);
+        let (first_walks, first_now) = *self.pass_state.first.get_or_insert((progress.walks, progress.now));
+        let next_walk = progress.next_walk(self.rules.cadence, self.settings.pause);
+        let skip_pause = self.skip_pause && !matches!(self.rules.cadence, Cadence::Every(_));
+        let starts = progress.walks == first_walks && (skip_pause || next_walk <= progress.now.into());
+        let walks = progress.after.is_some() || progress.more || starts;
+        let retry = progress.next_retry.clone().filter(|(_, at)| *at <= first_now);
 
         if !walks && retry.is_none() {
-            let next_retry = standing.next_retry.map_or(Moment::Never, |(_, at)| at.into());
-            return Ok(Turned::Resting(next_walk.min(next_retry).since(standing.now.into())));
+            let next_retry = progress.next_retry.map_or(Moment::Never, |(_, at)| at.into());
+            return Ok(Outcome::Idle(next_walk.min(next_retry).since(progress.now.into())));
         }
-        if !self.visit.validated && !self.validate(&standing).await? {
-            return self.advance(Standing { after: None, next_retry: None, ..standing }).await;
+        if !self.pass_state.validated && !self.validate(&progress).await? {
+            return self.next_page(Progress { after: None, next_retry: None, ..progress }).await;
         }
         // Retries and pages alternate, so that neither starves the other.
-        self.visit.retried_last = retry.is_some() && !(walks && self.visit.retried_last);
-        match retry.filter(|_| self.visit.retried_last) {
-            Some((key, _)) => self.retry(standing, key).await,
-            None => self.advance(standing).await,
+        self.pass_state.retried_last = retry.is_some() && !(walks && self.pass_state.retried_last);
+        match retry.filter(|_| self.pass_state.retried_last) {
+            Some((key, _)) => self.retry(progress, key).await,
+            None => self.next_page(progress).await,
         }
     }
 
     /// Returns whether the stored keys still mean what they did.
-    async fn validate(&mut self, standing: &Standing) -> Result<bool> {
+    async fn validate(&mut self, progress: &Progress) -> Result<bool> {
         self.db.batch_execute("SAVEPOINT validation; SET LOCAL transaction_read_only = on").await?;
         self.sweep.validate(self.db).await?;
         let key_format = self.sweep.key_format(self.db).await?;
         self.db.batch_execute("ROLLBACK TO validation; RELEASE validation").await?;
-        self.visit.validated = true;
-        if key_format != standing.key_format {
-            self.query(sql!("sweep/kind_reset"), &[&self.sweep.name(), &key_format]).await?;
+        self.pass_state.validated = true;
+        if key_format != progress.key_format {
+            query(self.db, sql!("sweep/kind_reset"), &[&self.sweep.name(), &key_format]).await?;
         }
-        Ok(key_format == standing.key_format)
+        Ok(key_format == progress.key_format)
     }
 
-    async fn retry(&mut self, mut standing: Standing, key: String) -> Result<Turned> {
+    async fn retry(&mut self, mut progress: Progress, key: String) -> Result<Outcome> {
         let keys = [key];
-        match self.process(&self.walk(&standing), &keys).await? {
+        match self.process(&self.walk(&progress), &keys).await? {
             Ok(swept) => {
-                self.query(sql!("sweep/failure_clear"), &[&self.sweep.name(), &keys[0]]).await?;
+                query(self.db, sql!("sweep/failure_clear"), &[&self.sweep.name(), &keys[0]]).await?;
                 if swept.more {
-                    standing.more = true;
-                    self.save(&standing).await?;
+                    progress.more = true;
+                    self.save(&progress).await?;
                 }
-                Ok(Turned::Worked(swept))
+                Ok(Outcome::Worked(swept))
             }
             Err(cause) => self.back_off(&keys[0], &cause).await,
         }
     }
 
-    async fn advance(&mut self, mut standing: Standing) -> Result<Turned> {
-        if standing.after.is_none() {
-            (standing.walks, standing.started_at, standing.more) = (standing.walks + 1, Some(standing.now), false);
+    async fn next_page(&mut self, mut progress: Progress) -> Result<Outcome> {
+        if progress.after.is_none() {
+            (progress.walks, progress.started_at, progress.more) = (progress.walks + 1, Some(progress.now), false);
         }
-        let (began, limit) = (Instant::now(), self.stride.limit());
-        let mut walk = self.walk(&standing);
+        let (began, limit) = (Instant::now(), self.page_limit.get());
+        let mut walk = self.walk(&progress);
         let mut keys = self.sweep.page(self.db, &walk).await?;
         let examined = keys.len();
-        standing.after = keys.last().filter(|_| examined >= limit).cloned();
-        if standing.next_retry.is_some() {
-            let rows = self.query(sql!("sweep/failures_find"), &[&self.sweep.name(), &keys]).await?;
+        progress.after = keys.last().filter(|_| examined >= limit).cloned();
+        if progress.next_retry.is_some() {
+            let rows = query(self.db, sql!("sweep/failures_find"), &[&self.sweep.name(), &keys]).await?;
             let failed: HashSet<&str> = rows.iter().map(|row| row.get(0)).collect();
             (walk.skipped, keys) = keys.into_iter().partition(|key| failed.contains(key.as_str()));
         }
 
-        let outcome = if keys.is_empty() { Ok(Swept::default()) } else { self.process(&walk, &keys).await? };
-        let turned = match outcome {
+        let processed = if keys.is_empty() { Ok(Swept::default()) } else { self.process(&walk, &keys).await? };
+        let outcome = match processed {
             Ok(swept) => {
-                standing.more |= swept.more;
+                progress.more |= swept.more;
                 match swept.reached.filter(|reached| (1..keys.len()).contains(reached)) {
                     Some(reached) => {
-                        standing.after = Some(keys.swap_remove(reached - 1));
-                        self.stride.cut_short(reached);
+                        progress.after = Some(keys.swap_remove(reached - 1));
+                        self.page_limit.shrink_to(reached);
                     }
-                    None => self.stride.passed(limit, began.elapsed() < self.settings.statement_timeout / 8),
+                    None => self.page_limit.advanced(limit, began.elapsed() < self.settings.statement_timeout / 8),
                 }
-                Turned::Worked(swept)
+                Outcome::Worked(swept)
             }
             Err(cause) if keys.len() == 1 => {
-                self.stride.cornered();
+                self.page_limit.isolated();
                 self.back_off(&keys[0], &cause).await?
             }
             Err(_) => {
-                self.stride.narrow(examined.min(limit));
+                self.page_limit.halve(examined.min(limit));
                 // Also at the start of a walk, the next turn must carry on.
-                (standing.after, standing.more) = (walk.after.clone(), standing.more || walk.after.is_none());
-                Turned::Worked(Swept::default())
+                (progress.after, progress.more) = (walk.after.clone(), progress.more || walk.after.is_none());
+                Outcome::Worked(Swept::default())
             }
         };
-        self.save(&standing).await?;
-        Ok(turned)
+        self.save(&progress).await?;
+        Ok(outcome)
     }
 
     /// The inner error is one that an item may have caused, and its work is rolled back.
@@ -228,34 +227,30 @@ impl Turn<'_> {
         }
     }
 
-    async fn back_off(&self, key: &str, cause: &Error) -> Result<Turned> {
+    async fn back_off(&self, key: &str, cause: &Error) -> Result<Outcome> {
         let (cause, most) = (cause.to_string(), self.settings.max_backoff.as_secs_f64());
         let now = self.settings.clock.now();
-        self.query(sql!("sweep/failure_record"), &[&self.sweep.name(), &key, &cause, &most, &now]).await?;
-        Ok(Turned::Worked(Swept { failed: 1, cause: Some(cause), ..Swept::default() }))
+        query(self.db, sql!("sweep/failure_record"), &[&self.sweep.name(), &key, &cause, &most, &now]).await?;
+        Ok(Outcome::Worked(Swept { failed: 1, cause: Some(cause), ..Swept::default() }))
     }
 
-    async fn save(&self, standing: &Standing) -> Result<()> {
-        let Standing { walks, after, more, started_at, .. } = standing;
+    async fn save(&self, progress: &Progress) -> Result<()> {
+        let Progress { walks, after, more, started_at, .. } = progress;
         let now = self.settings.clock.now();
-        self.query(sql!("sweep/kind_save"), &[&self.sweep.name(), walks, after, more, started_at, &now]).await?;
+        query(self.db, sql!("sweep/kind_save"), &[&self.sweep.name(), walks, after, more, started_at, &now]).await?;
         Ok(())
     }
 
-    fn walk(&self, standing: &Standing) -> Walk {
+    fn walk(&self, progress: &Progress) -> Walk {
         Walk {
-            after: standing.after.clone(),
-            limit: self.stride.limit() as i64,
+            after: progress.after.clone(),
+            limit: self.page_limit.get() as i64,
             chunk: self.settings.page_size.into(),
-            started_at: standing.started_at.unwrap_or(standing.now),
-            now: standing.now,
+            started_at: progress.started_at.unwrap_or(progress.now),
+            now: progress.now,
             skipped: Vec::new(),
             settings: self.settings.clone(),
         }
-    }
-
-    async fn query(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
-        super::query(self.db, sql, parameters).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where the last turn stopped in each busy key.
 //!
 //! Until vacuum comes, a read from the start of a key has to step over every item that was
-//! delivered. A bookmark skips those, but also an item that committed late. So it is only a hint:
+//! delivered. A cursor skips those, but also an item that committed late. So it is only a hint:
 //! it serves once, a read without one always follows, and all are forgotten every second.
 
 use std::collections::HashMap;
@@ -10,28 +10,28 @@ use std::time::{Duration, Instant};
 
 const LIFETIME: Duration = Duration::from_secs(1);
 
-pub(super) struct Bookmarks(Mutex<(Instant, HashMap<String, i64>)>);
+pub(super) struct Cursors(Mutex<(Instant, HashMap<String, i64>)>);
 
-impl Bookmarks {
+impl Cursors {
     pub(super) fn new() -> Self {
         Self(Mutex::new((Instant::now(), HashMap::new())))
     }
 
     /// The id after which to read each key: 0 for its start.
     pub(super) fn find(&self, keys: &[String]) -> Vec<i64> {
-        let (since, marks) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (since, ids) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if since.elapsed() > LIFETIME {
-            (*since, *marks) = (Instant::now(), HashMap::new());
+            (*since, *ids) = (Instant::now(), HashMap::new());
         }
-        keys.iter().map(|key| marks.get(key).copied().unwrap_or(0)).collect()
+        keys.iter().map(|key| ids.get(key).copied().unwrap_or(0)).collect()
     }
 
-    /// The keys `read` lose their bookmarks, and those that have items left get new ones.
+    /// The keys `read` lose their cursors, and those that have items left get new ones.
     pub(super) fn replace(&self, read: &[String], unfinished: Vec<(String, i64)>) {
-        let (_, marks) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (_, ids) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         for key in read {
-            marks.remove(key);
+            ids.remove(key);
         }
-        marks.extend(unfinished);
+        ids.extend(unfinished);
     }
 }
