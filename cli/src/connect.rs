@@ -1,6 +1,8 @@
 //! Connections as psql users write them. `docs/connections.md` lists what is understood.
 //!
 //! No message from this module repeats a password, or text that could be part of a mistyped one.
+//!
+//! The tests compile this module too, so it uses nothing else of this crate.
 
 mod conninfo;
 mod dialer;

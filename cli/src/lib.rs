@@ -1,16 +1,16 @@
-//! The `pgretire` command, as a library so that tests and benchmarks can reach its parts.
+//! The `pgretire` command. For the library, see the crate `pgretire`.
 
 mod args;
 mod commands;
 mod config;
-pub mod connect;
-pub mod demo;
+mod connect;
+mod demo;
 mod exit;
 mod folder;
 mod logs;
 mod monitoring;
 mod output;
-pub mod server;
+mod server;
 mod service;
 mod typed;
 

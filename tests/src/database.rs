@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use deadpool_postgres::{Object, Pool};
-use pgretire_cli::server::{Options, SUPERUSER, Server};
 use tokio_postgres::Client;
 use tokio_postgres::types::FromSqlOwned;
 
 use crate::servers::SHARED;
-use crate::{Sql, blocking, connect, eventually, eventually_some, pool, start_server};
+use crate::{Options, SUPERUSER, Server, Sql, blocking, connect, eventually, eventually_some, pool, start_server};
 
 const POOL_SIZE: usize = 32;
 

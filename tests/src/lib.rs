@@ -7,16 +7,25 @@ mod binary;
 mod database;
 mod deployment;
 mod pgbouncer;
+mod server;
 mod servers;
 mod sql;
 pub mod traffic;
 mod wait;
 
+/// Private modules of the command, compiled a second time so that its crate need not publish them.
+#[path = "../../cli/src"]
+pub mod cli {
+    pub mod connect;
+    pub(crate) mod server;
+}
+
 pub use binary::{binary, pgretire, without_pg_environment};
+pub use cli::server::{Binaries, SUPERUSER, Server};
 pub use database::TestDb;
 pub use deployment::{DAILY, Deployment, RECENT, Ran, daily};
 pub use pgbouncer::PgBouncer;
-pub use pgretire_cli::server::{Binaries, Options, SUPERUSER, Server};
+pub use server::Options;
 pub use servers::{binaries, binaries_with_extension, blocking, start_server};
 pub use sql::{Sql, connect, describe, pool};
 pub use wait::{DEADLINE, eventually, eventually_some, within_deadline};

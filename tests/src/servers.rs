@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
-use pgretire_cli::server::{Binaries, Options, Server};
+use crate::{Binaries, Options, Server};
 
 pub(crate) static SHARED: LazyLock<Arc<Server>> = LazyLock::new(|| {
     let options = Options::default().setting("max_connections", "500");

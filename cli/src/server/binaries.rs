@@ -74,7 +74,7 @@ impl Binaries {
         let dir = initdb.parent()?.to_owned();
         let complete = dir.join("pg_ctl").is_file();
         let major = major_of(&output(dir.join("postgres"), "--version")?)?;
-        (complete && major >= OLDEST_MAJOR).then_some(Self { dir, major })
+        Some(Self { dir, major }).filter(|found| complete && found.major() >= OLDEST_MAJOR)
     }
 }
 

@@ -1,13 +1,13 @@
 //! A private folder whose servers and files go when this process does, however it ends.
 
+use std::env;
 use std::ffi::OsStr;
 use std::fs::Permissions;
 use std::io::{self, PipeWriter};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{User, geteuid};
@@ -20,7 +20,7 @@ read -r _
 rm -rf "$2""#;
 
 #[derive(Debug)]
-pub(super) struct Scratch {
+pub(crate) struct Scratch {
     // Fields drop in this order: closing the lifeline lets the watchdog finish.
     lifeline: PipeWriter,
     _watchdog: Awaited,
@@ -53,7 +53,7 @@ impl Scratch {
         self.dir.path()
     }
 
-    pub(super) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         command_as(program, self.owner.as_ref())
     }
 
@@ -70,14 +70,6 @@ impl Scratch {
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{program} failed{user}: {}", complaint.trim());
         Ok(())
-    }
-
-    pub(super) fn write(&self, name: &str, contents: &[u8]) -> Result<PathBuf> {
-        let path = self.path().join(name);
-        fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        hand_over(&path, self.owner.as_ref())?;
-        Ok(path)
     }
 }
 

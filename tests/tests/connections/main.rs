@@ -3,7 +3,7 @@
 mod settings;
 mod tls;
 
-use pgretire_cli::connect;
+use pgretire_tests::cli::connect;
 use pgretire_tests::{Options, Sql, TestDb};
 
 const PASSWORD: &str = r"s3cret:w/ith @'odd\%ones";

@@ -2,7 +2,7 @@ use std::fs::{self, Permissions};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
-use pgretire_cli::connect;
+use pgretire_tests::cli::connect;
 use pgretire_tests::{Options, TestDb};
 
 use crate::{PASSWORD, ask, assert_refused, database_on_tcp, tcp};

@@ -1,8 +1,8 @@
 use std::fs;
 use std::process::Command;
 
-use pgretire_cli::connect;
 use pgretire_tests::TestDb;
+use pgretire_tests::cli::connect;
 use tempfile::TempDir;
 
 use crate::{PASSWORD, ask, assert_refused, database_on_tcp, tcp};
