@@ -6,6 +6,7 @@
 mod binary;
 mod database;
 mod deployment;
+pub mod link;
 mod pgbouncer;
 mod server;
 mod servers;

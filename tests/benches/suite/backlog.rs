@@ -36,8 +36,8 @@ pub async fn run(server: &Arc<Server>) -> Panel {
     }
     let bars: Vec<_> = ways.map(|(label, _)| label).into_iter().zip(samples.map(median)).collect();
     let title = "A backlog of 520 weeks";
-    heading(title, &["tool", "time", "against bare statements"]);
-    bars.iter().for_each(|&(label, time)| row(label, [ms(time), ratio(time, bars[0].1)]));
+    heading(title, &["tool", "time", "against bare statements", "against pg_partman"]);
+    bars.iter().for_each(|&(label, time)| row(label, [ms(time), ratio(time, bars[0].1), ratio(time, bars[3].1)]));
     Panel { title, bars }
 }
 

@@ -11,6 +11,7 @@ mod commands;
 mod idle;
 mod measure;
 mod memory;
+mod slow_link;
 mod stall;
 mod sweeps;
 mod tools;
@@ -19,7 +20,22 @@ use std::path::Path;
 
 use pgretire_tests::{Options, binaries_with_extension, start_server};
 
-const PARTS: [&str; 8] = ["stall", "idle", "backlog", "admit", "batches", "sweeps", "commands", "memory"];
+use crate::stall::Strain;
+
+const PARTS: [&str; 12] = [
+    "stall",
+    "stall-updates",
+    "stall-guard",
+    "stall-link",
+    "slow-link",
+    "idle",
+    "backlog",
+    "admit",
+    "batches",
+    "sweeps",
+    "commands",
+    "memory",
+];
 
 #[tokio::main]
 async fn main() {
@@ -34,6 +50,7 @@ async fn main() {
     }
     let options = Options::default()
         .binaries(binaries_with_extension("pg_partman"))
+        .tcp()
         .setting("fsync", "on")
         .setting("max_connections", "100")
         .setting("shared_buffers", "1GB")
@@ -49,6 +66,10 @@ async fn main() {
     for part in PARTS.into_iter().filter(|part| wanted.is_empty() || wanted.iter().any(|wanted| wanted == part)) {
         match part {
             "stall" => panels.push(stall::run(&server).await),
+            "stall-updates" => stall::run_strained(&server, Strain::Updates).await,
+            "stall-guard" => stall::run_strained(&server, Strain::SlowGuard).await,
+            "stall-link" => stall::run_strained(&server, Strain::SlowLink).await,
+            "slow-link" => slow_link::run(&server).await,
             "idle" => panels.push(idle::run(&server).await),
             "backlog" => panels.push(backlog::run(&server).await),
             "admit" => admit::run(&server).await,

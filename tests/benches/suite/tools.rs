@@ -178,15 +178,19 @@ impl Tool {
 
     pub async fn set_up(self, db: &TestDb, job: &Job) -> Ready {
         match self {
-            Self::Pgretire => {
-                Schema::engine().migrate(&db.pool()).await.unwrap();
-                let config = job.config("");
-                Ready::Process { command: Box::new(command(db, &config, &["run", "--once"])), _config: config }
-            }
+            Self::Pgretire => run_once(db, job.config(""), &db.url()).await,
             Self::Partman => Ready::Partman(partman(db, job).await),
             Self::Partsmith => partsmith(db, job),
         }
     }
+}
+
+/// `pgretire run --once`, which reaches the database at `url`.
+pub async fn run_once(db: &TestDb, config: NamedTempFile, url: &str) -> Ready {
+    Schema::engine().migrate(&db.pool()).await.unwrap();
+    let mut command = command(db, &config, &["run", "--once"]);
+    command.env("DATABASE_URL", url);
+    Ready::Process { command: Box::new(command), _config: config }
 }
 
 /// Configured directly, since `create_parent` would add a DEFAULT partition to every shape.
