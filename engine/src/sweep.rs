@@ -2,17 +2,22 @@
 
 mod backlog;
 mod declared;
+mod holds;
 mod page_limit;
 mod pass;
+mod progress;
+mod savepoint;
 mod scheduler;
 mod settings;
 mod sweeper;
 mod transaction;
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use deadpool_postgres::ClientWrapper;
+use futures_util::FutureExt;
 use time::OffsetDateTime;
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
@@ -50,7 +55,7 @@ pub trait Sweep: Send + Sync {
     /// Does a bounded amount of work on these keys, of which there is at least one, checking again
     /// that each needs it.
     ///
-    /// An error rolls the work back. The sweeper then offers fewer keys until it has the one that
+    /// An error or a panic rolls the work back. The sweeper then offers fewer keys until it has the one that
     /// fails, which backs off and is later offered alone. [`Error::Refused`], [`Error::Config`] and
     /// errors that no row causes, such as a missing privilege, fail the whole kind instead.
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError>;
@@ -86,8 +91,8 @@ pub struct SweepRules {
     /// The most keys in one transaction, if that is fewer than [`SweepSettings::page_size`].
     pub page_size: Option<u32>,
     /// Whether the kind destroys data. If so, each turn calls `pgretire.pin_holds()` first, and a
-    /// hold on everything stops the kind; [`Sweep::process`] reads `pgretire.holds` for the holds on
-    /// single families. Default: true.
+    /// hold on everything stops the kind. Work that updates or deletes rows of a bucket under a hold on
+    /// its family is rolled back, and that item waits. Default: true.
     pub destroys: bool,
 }
 
@@ -238,6 +243,11 @@ pub(crate) async fn query(
     parameters: &[&(dyn ToSql + Sync)],
 ) -> Result<Vec<Row>, Error> {
     Ok(db.query(&db.prepare_cached(sql).await?, parameters).await?)
+}
+
+/// Turns a panic in a host's kind into an error. Its message may quote a row, so it is left out.
+async fn catch_panic<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(Error::Failed("the sweep panicked".to_owned())))
 }
 
 /// Reads a column that `count` made.

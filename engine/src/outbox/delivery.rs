@@ -70,7 +70,7 @@ impl KeyGroup {
     async fn handle(&mut self, queue: &Queue, key: &str, began: Instant, first: bool) {
         while self.handled < self.items.len() && (began.elapsed() < START_BATCHES_FOR || first && self.handled == 0) {
             let batch = next_batch(queue, &self.items[self.handled..]);
-            let call = AssertUnwindSafe(queue.handler.handle(key, batch)).catch_unwind();
+            let call = AssertUnwindSafe(async { queue.handler.handle(key, batch).await }).catch_unwind();
             let failed = match timeout(queue.timeout, call).await {
                 Ok(Ok(Ok(failed))) => Ok(failed),
                 Ok(Ok(Err(error))) => Err(cause(error)),

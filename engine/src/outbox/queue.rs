@@ -11,7 +11,7 @@ use super::cursors::Cursors;
 use super::{Handler, Item, delivery};
 use crate::spec::within;
 use crate::sweep::{count, query};
-use crate::{BoxError, Cadence, ConfigError, Counted, Problem, Result, Sweep, SweepRules, Swept, Walk};
+use crate::{BoxError, Cadence, ConfigError, Counted, Moment, Problem, Result, Sweep, SweepRules, Swept, Walk};
 
 const PREFIX: &str = "outbox:";
 
@@ -93,7 +93,12 @@ impl Sweep for Queue {
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
         db.batch_execute(sql!("outbox/plans_pin")).await?;
-        Ok(query(db, sql!("outbox/keys_list"), &[&self.queue(), &walk.after, &walk.limit]).await?[0].get(0))
+        let page = &query(db, sql!("outbox/keys_list"), &[&self.queue(), &walk.after, &walk.limit]).await?[0];
+        let (keys, latest): (Vec<String>, _) = (page.get("keys"), Moment::from(walk.now) + walk.settings.max_backoff);
+        if page.get::<_, Moment>("last_due_at") > latest {
+            query(db, sql!("outbox/items_reschedule"), &[&self.queue(), &keys, &walk.now, &latest]).await?;
+        }
+        Ok(keys)
     }
 
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {

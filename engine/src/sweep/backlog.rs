@@ -8,7 +8,7 @@ use serde::Serialize;
 use time::OffsetDateTime;
 use tokio_postgres::error::SqlState;
 
-use super::{Cadence, Sweep, Sweeper, count, query};
+use super::{Cadence, Sweep, Sweeper, catch_panic, count, query};
 use crate::{Error, Finding, FindingKind, Moment, Result, Schema, Tolerance, outbox};
 
 /// A kind's own count of its backlog. A plain number converts into one.
@@ -147,7 +147,10 @@ impl Sweeper {
             find(FindingKind::Overdue, format!("{failing} failing: {cause}; they are tried again by themselves"));
         }
         let rest = if let Cadence::Every(interval) = backlog.cadence { interval } else { self.settings.pause };
-        let silent = backlog.swept_at.is_none_or(|at| at + rest + tolerance.silence < now.into());
+        // A time in the future was written under a wrong clock, and a running sweeper would have replaced it.
+        let now = Moment::from(now);
+        let silent =
+            backlog.swept_at.is_none_or(|at| at + rest + tolerance.silence < now || now + tolerance.silence < at);
         if due > 0 && silent && (backlog.enabled || !backlog.configured) {
             let remedy = if backlog.configured { "start `pgretire run`" } else { "start the program that handles it" };
             find(FindingKind::Silence, format!("{due} waiting, and no sweeper has worked on it lately; {remedy}"));
@@ -163,7 +166,7 @@ async fn count_one(db: &ClientWrapper, sweep: &dyn Sweep, now: OffsetDateTime, m
         sweep.validate(db).await?;
         Ok::<_, Error>(sweep.backlog(db, now).await?)
     };
-    let counted = counted.await;
+    let counted = catch_panic(counted).await;
     db.batch_execute("ROLLBACK").await?;
 
     let missing = [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME, SqlState::UNDEFINED_FUNCTION];
@@ -186,9 +189,8 @@ async fn count_one(db: &ClientWrapper, sweep: &dyn Sweep, now: OffsetDateTime, m
         if let Some(counted) = &mut backlog.counted {
             counted.failing += count(row, "failing");
             counted.cause = counted.cause.take().or(row.get("cause"));
-            if backlog.hold.is_some() {
-                counted.held += std::mem::take(&mut counted.due);
-            }
+            let held = if backlog.hold.is_some() { counted.due } else { counted.due.min(count(row, "held")) };
+            (counted.due, counted.held) = (counted.due - held, counted.held + held);
         }
     }
     Ok(backlog)

@@ -1,7 +1,9 @@
 //! The sweep that a config file can declare: delete the rows of one table that meet a condition.
 
+mod hidden;
 mod keyset;
 mod table;
+mod targets;
 
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use self::table::{ConfiguredFamilies, Table};
+use self::targets::Targets;
 use super::{Cadence, Counted, Sweep, SweepRules, Swept, Walk, count};
 use crate::guard::prepare;
 use crate::{BoxError, ConfigError, Error, FamilySpec, Problem, Result};
@@ -74,10 +77,15 @@ impl DeclaredSweep {
         format!("({}\n)", self.condition)
     }
 
+    async fn targets(&self, db: &ClientWrapper, lock_mode: &str) -> Result<Targets> {
+        Targets::lock(db, Table::find(db, &self.table).await?, &self.condition(), lock_mode).await
+    }
+
     /// The rows among `keys` that may go.
-    async fn selection(&self, db: &ClientWrapper, table: &Table, walk: &Walk, keys: &[String]) -> Result<String> {
+    async fn selection(&self, db: &ClientWrapper, targets: &Targets, walk: &Walk, keys: &[String]) -> Result<String> {
+        let table = &targets.table;
         let range = table.keyset.between(db, &keys[0], &keys[keys.len() - 1]).await?;
-        let unheld = table.unheld(db).await?;
+        let unheld = targets.unheld(db).await?;
         let (among, condition) = (format!("({range}) AND {unheld}"), self.condition());
         // The planner may try the condition on any row, and it may raise an error on some. CASE
         // confines it to these keys, but rules out joins, so it is kept for when something has failed.
@@ -99,40 +107,57 @@ impl Sweep for DeclaredSweep {
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
-        let table = Table::find(db, &self.table).await?;
-        // A lock on the table is no row's fault, so it has to be met here.
-        db.batch_execute(&format!("LOCK TABLE ONLY {} IN ROW EXCLUSIVE MODE", table.name)).await?;
-        Ok(table.keyset.page(db, &table.name, walk.after.as_deref(), walk.limit).await?)
+        // A lock on a table is no row's fault, so it has to be met here.
+        let Targets { table, from_items, .. } = self.targets(db, "ROW EXCLUSIVE").await?;
+        let keys = table.keyset.page(db, &from_items, walk.after.as_deref(), walk.limit);
+        if table.ancestors.is_empty() {
+            return Ok(keys.await?);
+        }
+        // The query's locks are given back, or they would pass for those of the condition.
+        db.batch_execute("SAVEPOINT keys").await?;
+        let keys = keys.await?;
+        db.batch_execute("ROLLBACK TO keys; RELEASE keys").await?;
+        Ok(keys)
     }
 
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
-        let table = Table::find(db, &self.table).await?;
-        let (name, selection) = (&table.name, self.selection(db, &table, walk, keys).await?);
+        let targets = self.targets(db, "ROW EXCLUSIVE").await?;
+        let selection = self.selection(db, &targets, walk, keys).await?;
+        let own_hidden = targets.find_own_hidden_read(db, &selection).await?;
+        let problems = &targets.problems;
+        let mut swept = Swept { failed: problems.len() as u64, cause: problems.first().cloned(), ..Swept::default() };
 
-        // Read-only, so that a condition which writes fails here, before a DELETE would let it.
-        db.batch_execute("SAVEPOINT probe; SET LOCAL transaction_read_only = on").await?;
-        let matched = db.query_typed_one(&format!("SELECT count(*) FROM {name} WHERE {selection}"), &[]).await?;
-        // Ends the read-only mode and keeps the locks, so that no detach completes from here on.
-        db.batch_execute("RELEASE probe").await?;
-        let matched = count(&matched, "count");
-        if matched == 0 {
-            return Ok(Swept::default());
+        let matches = count_matches(db, &targets.from_items, &selection).await?;
+        if matches.is_empty() {
+            return Ok(swept);
         }
-
-        table.refuse_hidden_partitions(db).await?;
-        let deleted = delete(db, &table, &selection, walk.settings.lock_timeout).await?;
+        if let Some(hidden) = own_hidden {
+            return Err(hidden.refusal().into());
+        }
+        targets.refuse_other_hidden_reads(db).await?;
+        for (from_item, matched) in matches {
+            let deleted = delete(db, from_item, &selection, walk.settings.lock_timeout).await?;
+            swept.done += deleted;
+            swept.waiting += matched.saturating_sub(deleted);
+        }
         // Only now are all the tables that the deletion reached locked against a new key.
-        table.refuse_cascades(db, &self.families).await?;
-        table.refuse_hidden_partitions(db).await?;
-        Ok(Swept { done: deleted, rows: deleted, waiting: matched.saturating_sub(deleted), ..Swept::default() })
+        targets.table.refuse_cascades(db, &self.families).await?;
+        targets.refuse_other_hidden_reads(db).await?;
+        Ok(Swept { rows: swept.done, ..swept })
     }
 
     async fn backlog(&self, db: &ClientWrapper, _now: OffsetDateTime) -> Result<Counted, BoxError> {
-        let table = Table::find(db, &self.table).await?;
-        let (name, unheld, condition) = (&table.name, table.unheld(db).await?, self.condition());
+        let targets = self.targets(db, "ACCESS SHARE").await?;
+        let (unheld, condition, problems) = (targets.unheld(db).await?, self.condition(), &targets.problems);
         let counts = format!("count(*) FILTER (WHERE {unheld}) AS due, count(*) FILTER (WHERE NOT {unheld}) AS held");
-        let row = db.query_typed_one(&format!("SELECT {counts} FROM {name} WHERE {condition}"), &[]).await?;
-        Ok(Counted { due: count(&row, "due"), held: count(&row, "held"), ..Counted::default() })
+        let mut counted =
+            Counted { failing: problems.len() as u64, cause: problems.first().cloned(), ..Counted::default() };
+        for from_item in &targets.from_items {
+            let row = db.query_typed_one(&format!("SELECT {counts} FROM {from_item} WHERE {condition}"), &[]).await?;
+            counted.due += count(&row, "due");
+            counted.held += count(&row, "held");
+        }
+        Ok(counted)
     }
 
     async fn validate(&self, db: &ClientWrapper) -> Result<()> {
@@ -179,15 +204,33 @@ impl Sweep for DeclaredSweep {
     }
 }
 
+/// The tables that have such rows, and how many. Read-only, so that a condition which writes fails
+/// here, before a DELETE would let it.
+async fn count_matches<'a>(
+    db: &ClientWrapper,
+    from_items: &'a [String],
+    selection: &str,
+) -> Result<Vec<(&'a str, u64)>> {
+    db.batch_execute("SAVEPOINT probe; SET LOCAL transaction_read_only = on").await?;
+    let mut matches = Vec::new();
+    for from_item in from_items {
+        let row = db.query_typed_one(&format!("SELECT count(*) FROM {from_item} WHERE {selection}"), &[]).await?;
+        matches.push((from_item.as_str(), count(&row, "count")));
+    }
+    // Ends the read-only mode and keeps the locks, so that no detach completes from here on.
+    db.batch_execute("RELEASE probe").await?;
+    matches.retain(|&(_, matched)| matched > 0);
+    Ok(matches)
+}
+
 /// Locking rows before deleting them doubles the work, so that is done only once a lock is met.
-async fn delete(db: &ClientWrapper, table: &Table, selection: &str, lock_timeout: Duration) -> Result<u64> {
-    let name = &table.name;
+async fn delete(db: &ClientWrapper, from_item: &str, selection: &str, lock_timeout: Duration) -> Result<u64> {
     db.batch_execute("SAVEPOINT plain; SET LOCAL lock_timeout = '1ms'").await?;
-    let plain = format!("DELETE FROM {name} WHERE {selection}");
+    let plain = format!("DELETE FROM {from_item} WHERE {selection}");
     match db.execute_typed(&plain, &[]).await {
         Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
             db.batch_execute("ROLLBACK TO plain").await?;
-            let free = format!("SELECT tableoid, ctid FROM {name} WHERE {selection} FOR UPDATE SKIP LOCKED");
+            let free = format!("SELECT tableoid, ctid FROM {from_item} WHERE {selection} FOR UPDATE SKIP LOCKED");
             // IS TRUE makes it a hashed subplan. As a join it could be a nested loop over the page.
             Ok(db.execute_typed(&format!("{plain} AND ((tableoid, ctid) IN ({free})) IS TRUE"), &[]).await?)
         }

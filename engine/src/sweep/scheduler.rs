@@ -10,7 +10,7 @@ use tokio_postgres::error::SqlState;
 
 use super::page_limit::PageLimit;
 use super::transaction::{Outcome, PageTransaction, PassState};
-use super::{Cadence, Pass, Sweep, SweepSettings, SweepTally, query};
+use super::{Cadence, Pass, Sweep, SweepSettings, SweepTally, catch_panic, query};
 use crate::Result;
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
@@ -107,17 +107,9 @@ impl Scheduler<'_> {
         let (db, settings, skip_pause) = (self.db, self.settings, matches!(self.caller, Caller::RunOnce(_)));
         let Kind { sweep, page_limit, failed } = &mut self.state.kinds[index];
         let tally = &mut self.pass.sweeps[index];
-        let outcome = PageTransaction {
-            db,
-            settings,
-            sweep: sweep.as_ref(),
-            rules: sweep.rules(),
-            page_limit,
-            pass_state,
-            skip_pause,
-        }
-        .run()
-        .await;
+        let (sweep, rules) = (sweep.as_ref(), sweep.rules());
+        let transaction = PageTransaction { db, settings, sweep, rules, page_limit, pass_state, skip_pause };
+        let outcome = catch_panic(transaction.run()).await;
         gauge!("pgretire_sweep_failing", "sweep" => tally.name.clone()).set(u8::from(outcome.is_err()));
         tally.unfinished = !matches!(outcome, Ok(Outcome::Idle(_) | Outcome::Held(_)));
         match &outcome {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::pass::PassLog;
 use super::scheduler::{Caller, Kind, Observer, Scheduler, SweeperState};
-use super::{Pass, Sweep, SweepSettings, SweepTally, query};
+use super::{Pass, Sweep, SweepSettings, SweepTally, catch_panic, query};
 use crate::{ConfigError, Error, Problem, Result, Schema, connection, printable};
 
 /// How much longer than its own limit a turn may be silent before the server ends its session.
@@ -52,7 +52,7 @@ impl Sweeper {
         let db = self.connect().await?;
         for sweep in &self.sweeps {
             db.batch_execute("BEGIN READ ONLY").await?;
-            match sweep.validate(&db).await {
+            match catch_panic(sweep.validate(&db)).await {
                 Err(Error::Config(error)) => wrong.push(of_sweep(sweep.name(), error)),
                 other => other?,
             }

@@ -5,14 +5,12 @@ use std::time::{Duration, Instant};
 
 use deadpool_postgres::ClientWrapper;
 use time::OffsetDateTime;
-use tokio_postgres::Row;
 
 use super::page_limit::PageLimit;
+use super::progress::Progress;
+use super::savepoint::{self, RolledBack};
 use super::{Cadence, Sweep, SweepRules, SweepSettings, Swept, Walk, query};
-use crate::error::{is_about_a_value, is_raised_by_user};
-use crate::{Error, Moment, Result};
-
-const PROMPT_PAUSE: Duration = Duration::from_secs(1);
+use crate::{Moment, Result};
 
 /// How a turn ended.
 pub(super) enum Outcome {
@@ -34,44 +32,6 @@ pub(super) struct PassState {
     first: Option<(i64, OffsetDateTime)>,
     validated: bool,
     retried_last: bool,
-}
-
-/// A kind's row in `pgretire.sweeps`.
-struct Progress {
-    now: OffsetDateTime,
-    key_format: String,
-    walks: i64,
-    after: Option<String>,
-    more: bool,
-    started_at: Option<OffsetDateTime>,
-    turned_at: Option<OffsetDateTime>,
-    hold: Option<String>,
-    next_retry: Option<(String, OffsetDateTime)>,
-}
-
-impl Progress {
-    fn from_row(row: &Row) -> Self {
-        Self {
-            now: row.get("now"),
-            key_format: row.get("key_format"),
-            walks: row.get("walks"),
-            after: row.get("after_key"),
-            more: row.get("more"),
-            started_at: row.get("started_at"),
-            turned_at: row.get("turned_at"),
-            hold: row.get("hold"),
-            next_retry: row.get::<_, Option<String>>("failed_key").zip(row.get("retry_at")),
-        }
-    }
-
-    fn next_walk(&self, cadence: Cadence, pause: Duration) -> Moment {
-        let (Some(started_at), Some(turned_at)) = (self.started_at, self.turned_at) else { return Moment::Beginning };
-        match cadence {
-            Cadence::Usual => Moment::from(turned_at) + pause,
-            Cadence::Prompt => Moment::from(turned_at) + pause.min(PROMPT_PAUSE),
-            Cadence::Every(interval) => Moment::from(started_at) + interval,
-        }
-    }
 }
 
 pub(super) struct PageTransaction<'a> {
@@ -107,7 +67,19 @@ impl PageTransaction<'_> {
             return Ok(None);
         }
         // A new statement, so it sees the last replica's cursor and any hold that came during the wait.
-        let rows = query(self.db, sql!("sweep/kind_read"), &[&name, &self.settings.clock.now()]).await?;
+        let progress = self.read_progress().await?;
+        match &progress {
+            Some(Progress { now, next_retry: Some(_), .. }) if self.pass_state.first.is_none() => {
+                let most = self.settings.max_backoff.as_secs_f64();
+                query(self.db, sql!("sweep/failures_reschedule"), &[&name, now, &most]).await?;
+                self.read_progress().await
+            }
+            _ => Ok(progress),
+        }
+    }
+
+    async fn read_progress(&self) -> Result<Option<Progress>> {
+        let rows = query(self.db, sql!("sweep/kind_read"), &[&self.sweep.name(), &self.settings.clock.now()]).await?;
         Ok(rows.first().map(Progress::from_row))
     }
 
@@ -152,17 +124,17 @@ impl PageTransaction<'_> {
 
     async fn retry(&mut self, mut progress: Progress, key: String) -> Result<Outcome> {
         let keys = [key];
-        match self.process(&self.walk(&progress), &keys).await? {
-            Ok(swept) => {
-                query(self.db, sql!("sweep/failure_clear"), &[&self.sweep.name(), &keys[0]]).await?;
-                if swept.more {
-                    progress.more = true;
-                    self.save(&progress).await?;
-                }
-                Ok(Outcome::Worked(swept))
-            }
-            Err(cause) => self.back_off(&keys[0], &cause).await,
+        let swept = match self.process(&progress, &self.walk(&progress), &keys).await? {
+            Ok(swept) => swept,
+            Err(RolledBack::Retiring) => Swept::default().waiting(1),
+            Err(reason) => return self.put_off(&keys[0], reason).await,
+        };
+        query(self.db, sql!("sweep/failure_clear"), &[&self.sweep.name(), &keys[0]]).await?;
+        if swept.more {
+            progress.more = true;
+            self.save(&progress).await?;
         }
+        Ok(Outcome::Worked(swept))
     }
 
     async fn next_page(&mut self, mut progress: Progress) -> Result<Outcome> {
@@ -180,7 +152,8 @@ impl PageTransaction<'_> {
             (walk.skipped, keys) = keys.into_iter().partition(|key| failed.contains(key.as_str()));
         }
 
-        let processed = if keys.is_empty() { Ok(Swept::default()) } else { self.process(&walk, &keys).await? };
+        let processed =
+            if keys.is_empty() { Ok(Swept::default()) } else { self.process(&progress, &walk, &keys).await? };
         let outcome = match processed {
             Ok(swept) => {
                 progress.more |= swept.more;
@@ -193,9 +166,9 @@ impl PageTransaction<'_> {
                 }
                 Outcome::Worked(swept)
             }
-            Err(cause) if keys.len() == 1 => {
+            Err(reason) if keys.len() == 1 => {
                 self.page_limit.isolated();
-                self.back_off(&keys[0], &cause).await?
+                self.put_off(&keys[0], reason).await?
             }
             Err(_) => {
                 self.page_limit.halve(examined.min(limit));
@@ -208,30 +181,23 @@ impl PageTransaction<'_> {
         Ok(outcome)
     }
 
-    /// The inner error is one that an item may have caused, and its work is rolled back.
-    async fn process(&self, walk: &Walk, keys: &[String]) -> Result<Result<Swept>> {
-        self.db.batch_execute("SAVEPOINT page").await?;
-        let attempt = async {
-            let swept = self.sweep.process(self.db, walk, keys).await?;
-            // A deferred constraint would otherwise fail the commit, where no item can be blamed.
-            self.db.batch_execute("SET CONSTRAINTS ALL IMMEDIATE; RELEASE page").await?;
-            Ok(swept)
-        };
-        match attempt.await {
-            Err(error) if self.db.is_closed() || fails_every_item(&error) => Err(error),
-            Err(error) => {
-                self.db.batch_execute("ROLLBACK TO page; RELEASE page").await?;
-                Ok(Err(error))
-            }
-            done => Ok(done),
-        }
+    async fn process(&self, progress: &Progress, walk: &Walk, keys: &[String]) -> Result<Result<Swept, RolledBack>> {
+        savepoint::process(self.db, self.sweep, walk, keys, self.rules.destroys && progress.any_hold).await
     }
 
-    async fn back_off(&self, key: &str, cause: &Error) -> Result<Outcome> {
-        let (cause, most) = (cause.to_string(), self.settings.max_backoff.as_secs_f64());
-        let now = self.settings.clock.now();
-        query(self.db, sql!("sweep/failure_record"), &[&self.sweep.name(), &key, &cause, &most, &now]).await?;
-        Ok(Outcome::Worked(Swept { failed: 1, cause: Some(cause), ..Swept::default() }))
+    /// A retirement is soon over, so the next walk meets that key. Walks skip the others until their retry.
+    async fn put_off(&self, key: &str, reason: RolledBack) -> Result<Outcome> {
+        let waiting = Swept::default().waiting(1);
+        let (held, cause, swept) = match reason {
+            RolledBack::Retiring => return Ok(Outcome::Worked(waiting)),
+            RolledBack::Held => (true, "its work would change rows under a legal hold".to_owned(), waiting),
+            RolledBack::Failed(error) => {
+                (false, error.to_string(), Swept::default().failed(1).cause(error.to_string()))
+            }
+        };
+        let (most, now) = (self.settings.max_backoff.as_secs_f64(), self.settings.clock.now());
+        query(self.db, sql!("sweep/failure_record"), &[&self.sweep.name(), &key, &cause, &most, &now, &held]).await?;
+        Ok(Outcome::Worked(swept))
     }
 
     async fn save(&self, progress: &Progress) -> Result<()> {
@@ -251,20 +217,5 @@ impl PageTransaction<'_> {
             skipped: Vec::new(),
             settings: self.settings.clone(),
         }
-    }
-}
-
-fn fails_every_item(error: &Error) -> bool {
-    // The connection, an unsupported feature, a read-only server, a missing object or privilege,
-    // a full disk, a shutdown.
-    const CLASSES: [&str; 7] = ["08", "0A", "25", "3F", "42", "53", "57P"];
-    match error {
-        Error::Database(error) => error.inner().as_db_error().is_some_and(|server| {
-            CLASSES.iter().any(|class| server.code().code().starts_with(class))
-                && !is_raised_by_user(server)
-                && !is_about_a_value(server)
-        }),
-        Error::Failed(_) => false,
-        _ => true,
     }
 }

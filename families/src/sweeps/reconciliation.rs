@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deadpool_postgres::ClientWrapper;
-use pgretire::{BoxError, Cadence, Counted, Sweep, SweepRules, Swept, Walk, async_trait};
+use pgretire::{BoxError, Cadence, Counted, Moment, Sweep, SweepRules, Swept, Walk, async_trait};
 use time::OffsetDateTime;
 
 use super::{Kind, OWNERS_PER_TURN, cursor, number, tails};
@@ -20,7 +20,7 @@ impl Kind {
         &self,
         db: &ClientWrapper,
         owners: &[&str],
-        stale: OffsetDateTime,
+        stale: Moment,
         walk: &Walk,
     ) -> Result<Swept, BoxError> {
         let row = self.row(db, "SELECT * FROM batch.recount($1, $2, $3)", &[&owners, &stale, &walk.now]).await?;
@@ -50,15 +50,16 @@ impl Sweep for StaleCounts {
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
         let ((instant, owner), stale) = (cursor(walk, ""), walk.started_at - self.every);
-        self.kind.keys(db, sql!("sweep/stale_owners_page"), &[&instant, &owner, &walk.limit, &stale]).await
+        self.kind.keys(db, sql!("sweep/stale_owners_page"), &[&instant, &owner, &walk.limit, &stale, &walk.now]).await
     }
 
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
-        self.kind.recount(db, &tails(keys).collect::<Vec<_>>(), walk.started_at - self.every, walk).await
+        // The page has chosen them, some for a time in the future.
+        self.kind.recount(db, &tails(keys).collect::<Vec<_>>(), Moment::Never, walk).await
     }
 
     async fn backlog(&self, db: &ClientWrapper, now: OffsetDateTime) -> Result<Counted, BoxError> {
-        self.kind.count(db, sql!("sweep/stale_owners_count"), &[&(now - self.every)]).await
+        self.kind.count(db, sql!("sweep/stale_owners_count"), &[&(now - self.every), &now]).await
     }
 }
 
@@ -84,7 +85,9 @@ impl Sweep for MissingCounts {
 
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
         let orphans = self.kind.orphans_among(db, keys).await?;
-        self.kind.recount(db, &orphans.iter().map(String::as_str).collect::<Vec<_>>(), walk.started_at, walk).await
+        self.kind
+            .recount(db, &orphans.iter().map(String::as_str).collect::<Vec<_>>(), walk.started_at.into(), walk)
+            .await
     }
 
     async fn backlog(&self, db: &ClientWrapper, _now: OffsetDateTime) -> Result<Counted, BoxError> {

@@ -13,6 +13,7 @@ WITH RECURSIVE columns AS (
 SELECT t.oid, n.nspname::text AS schema, t.relname::text AS name,
        c.attname::text AS column, format_type(c.type, -1) AS type,
        (SELECT opcnamespace::regnamespace::text FROM pg_opclass WHERE oid = c.opclass) AS operator_schema,
+       ARRAY(SELECT relid::oid FROM pg_partition_ancestors(t.oid)) AS ancestors,
        to_regclass('pgretire.holds') IS NOT NULL AS migrated
 FROM pg_class t
 JOIN pg_namespace n ON n.oid = t.relnamespace

@@ -23,7 +23,7 @@ pub async fn registered(db: &TestDb) -> Engine {
     engine
 }
 
-fn first_day() -> Bounds {
+pub fn first_day() -> Bounds {
     Bounds::new(datetime!(2020-01-01 10:00 UTC), datetime!(2020-01-02 0:00 UTC))
 }
 

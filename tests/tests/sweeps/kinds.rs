@@ -8,6 +8,7 @@ use pgretire::{BoxError, Cadence, Counted, Sweep, SweepRules, SweepSettings, Swe
 use pgretire_tests::Sql;
 use time::OffsetDateTime;
 
+use crate::clock::{YEAR, a_year_ahead};
 use crate::support::*;
 
 /// Takes one step off each job of `jobs` that is `ready`, and enqueues an item when it is finished.
@@ -116,4 +117,71 @@ async fn run_once_delivers_what_other_kinds_enqueued() {
     let sweeps = vec![Arc::new(recorder.queue()) as _, Arc::new(Jobs::new(Cadence::Usual)) as _];
     run_once(&Sweeper::new(db.pool(), sweeps, SweepSettings::default()).unwrap()).await;
     assert_eq!(recorder.seen(), ["a"]);
+}
+
+#[tokio::test]
+async fn a_walk_that_began_under_a_wrong_clock_gives_no_threshold_in_the_future() {
+    let db = database(&format!("{JOBS} INSERT INTO jobs VALUES ('a', 1), ('b', 1)")).await;
+    let (jobs, settings) = (Jobs::new(Cadence::Usual), a_year_ahead(one_turn(10)));
+    let sweeper = sweeper(&db, [jobs.clone()], &settings);
+    pass(&sweeper).await;
+    settings.clock.advance(-YEAR);
+    pass(&sweeper).await;
+    assert_eq!(jobs.calls().0[1..], [settings.clock.now().unwrap()]);
+}
+
+/// [`Jobs`], with a panic in the named method: in `process`, after the work on job `a`.
+struct Panics(&'static str, Jobs);
+
+#[async_trait]
+impl Sweep for Panics {
+    fn name(&self) -> &str {
+        "panics"
+    }
+
+    fn rules(&self) -> SweepRules {
+        self.1.rules()
+    }
+
+    async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
+        assert_ne!(self.0, "page");
+        self.1.page(db, walk).await
+    }
+
+    async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
+        let swept = self.1.process(db, walk, keys).await;
+        assert_ne!((self.0, keys[0].as_str()), ("process", "a"), "secret");
+        swept
+    }
+
+    async fn backlog(&self, db: &ClientWrapper, now: OffsetDateTime) -> Result<Counted, BoxError> {
+        assert_ne!(self.0, "backlog");
+        self.1.backlog(db, now).await
+    }
+
+    async fn validate(&self, _db: &ClientWrapper) -> pgretire::Result<()> {
+        assert_ne!(self.0, "validate");
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_panic_on_one_item_undoes_its_work_and_blocks_no_other() {
+    let db = database(&format!("{JOBS} INSERT INTO jobs VALUES ('a', 1), ('b', 1)")).await;
+    let tally = tally(&sweeper(&db, [Panics("process", Jobs::new(Cadence::Usual))], &settings(10))).await;
+    assert_eq!((tally.done, tally.failed, tally.cause.as_deref()), (1, 1, Some("the sweep panicked")));
+    assert_eq!(db.column::<String>("SELECT id FROM jobs WHERE steps > 0").await, ["a"]);
+}
+
+#[tokio::test]
+async fn a_panic_elsewhere_in_a_kind_is_reported_and_stops_no_other_kind() {
+    for method in ["page", "backlog", "validate"] {
+        let db = database(&(table("t", 1) + JOBS)).await;
+        let sweeps =
+            vec![Arc::new(Panics(method, Jobs::new(Cadence::Usual))) as _, Arc::new(declared("t", "gone")) as _];
+        let sweeper = Sweeper::new(db.pool(), sweeps, settings(10)).unwrap();
+        assert_eq!(run_once(&sweeper).await.sweeps[1].done, 1);
+        assert_eq!(backlog(&sweeper).await.trouble.as_deref(), Some("the sweep panicked"), "{method}");
+        assert_eq!(sweeper.validate().await.is_err(), method == "validate");
+    }
 }

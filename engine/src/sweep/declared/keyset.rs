@@ -9,9 +9,10 @@ use postgres_protocol::escape::escape_literal;
 use tokio_postgres::Row;
 
 use crate::sweep::query;
-use crate::{Ident, Result, TableName};
+use crate::{Ident, Result};
 
 struct Column {
+    name: Ident,
     /// Cast to its base type.
     value: String,
     type_name: String,
@@ -22,7 +23,7 @@ struct Column {
 impl Column {
     /// A literal, unlike a parameter cast from text, lets the planner prune partitions.
     fn compare(&self, operator: &str, text: &str) -> String {
-        let Self { value, type_name, operator_schema } = self;
+        let Self { value, type_name, operator_schema, .. } = self;
         format!("{value} OPERATOR({operator_schema}.{operator}) {}::{type_name}", escape_literal(text))
     }
 }
@@ -36,6 +37,7 @@ impl Keyset {
             let type_name: String = row.get("type");
             Some(Column {
                 value: format!("{name}::{type_name}"),
+                name,
                 type_name,
                 operator_schema: row.get("operator_schema"),
             })
@@ -47,11 +49,11 @@ impl Keyset {
         self.0.iter().map(|column| column.value.as_str()).collect::<Vec<_>>().join(", ")
     }
 
-    /// The first `limit` keys after `after`.
+    /// The first `limit` keys after `after`, of all these tables together.
     pub(super) async fn page(
         &self,
         db: &ClientWrapper,
-        table: &TableName,
+        from_items: &[String],
         after: Option<&str>,
         limit: i64,
     ) -> Result<Vec<String>> {
@@ -63,6 +65,7 @@ impl Keyset {
             None => vec!["true".to_owned()],
         };
         let (text, order, mut keys) = (self.text(), self.columns(), Vec::new());
+        let table = self.union(from_items);
         for range in ranges {
             let room = limit - keys.len() as i64;
             if room > 0 {
@@ -71,6 +74,16 @@ impl Keyset {
             }
         }
         Ok(keys)
+    }
+
+    fn union(&self, from_items: &[String]) -> String {
+        if let [only] = from_items {
+            return only.clone();
+        }
+        let columns: Vec<_> = self.0.iter().map(|column| format!("{} AS {}", column.value, column.name)).collect();
+        let selects: Vec<_> =
+            from_items.iter().map(|from| format!("SELECT {} FROM {from}", columns.join(", "))).collect();
+        format!("({}) keys", selects.join(" UNION ALL "))
     }
 
     /// The rows from key `first` to key `last`, both included. Where equal leading values are

@@ -5,7 +5,7 @@ use deadpool_postgres::ClientWrapper;
 use super::keyset::Keyset;
 use super::wrong;
 use crate::sweep::query;
-use crate::{Error, FamilySpec, Result, TableName};
+use crate::{FamilySpec, Result, TableName};
 
 /// The configured families, which may not be registered yet.
 #[derive(Clone, Debug)]
@@ -26,7 +26,9 @@ pub(super) struct Table {
     pub(super) oid: u32,
     pub(super) name: TableName,
     pub(super) keyset: Keyset,
-    migrated: bool,
+    /// The table and those above it; none unless it is partitioned or a partition.
+    pub(super) ancestors: Vec<u32>,
+    pub(super) migrated: bool,
 }
 
 impl Table {
@@ -50,36 +52,16 @@ impl Table {
             let found = format!("{} is not a table with a primary key", name.label());
             return Err(wrong("table", found, "add one: a sweep walks it to find its place again"));
         };
-        Ok(Self { oid: first.get("oid"), name, keyset, migrated: first.get("migrated") })
+        Ok(Self {
+            oid: first.get("oid"),
+            name,
+            keyset,
+            ancestors: first.get("ancestors"),
+            migrated: first.get("migrated"),
+        })
     }
 
-    /// A condition for the rows that no legal hold may cover.
-    pub(super) async fn unheld(&self, db: &ClientWrapper) -> Result<String> {
-        let mut free: Option<Vec<u32>> = None;
-        if self.migrated {
-            // A table that is locked cannot be attached to a held family meanwhile.
-            db.batch_execute(&format!("LOCK TABLE ONLY {} IN ACCESS SHARE MODE", self.name)).await?;
-            free = query(db, sql!("sweep/unheld_list"), &[&self.oid]).await?[0].get(0);
-        }
-        Ok(free.map_or("true".to_owned(), |free| {
-            format!("tableoid = ANY ('{{{}}}')", free.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
-        }))
-    }
-
-    /// Rows that would have kept a row must not have been missed for being out of sight.
-    pub(super) async fn refuse_hidden_partitions(&self, db: &ClientWrapper) -> Result<()> {
-        for find in [sql!("partition_find_hidden"), sql!("sweep/detached_find")] {
-            if let Some(hidden) = query(db, find, &[&self.oid]).await?.first().map(|row| row.get::<_, &str>(0)) {
-                return Err(Error::refused(
-                    format!("its condition or a foreign key reads a table whose partition {hidden} is out of sight"),
-                    "it goes on once that is dropped or attached again; a family with a `grace` may always have one",
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Neither a hold nor a retention could stop a change that a foreign key makes to a family's rows.
+    /// A foreign key would change a family's rows whatever its retention.
     pub(super) async fn refuse_cascades(&self, db: &ClientWrapper, families: &ConfiguredFamilies) -> Result<()> {
         let reached = query(db, sql!("sweep/cascades_list"), &[&self.oid]).await?;
         let tables: Vec<u32> = reached.iter().map(|row| row.get(0)).collect();

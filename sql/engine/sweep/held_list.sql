@@ -1,0 +1,29 @@
+-- `held`: the tables that a hold on a family may cover.
+-- `free`: the tables $1 and their partitions, less what any hold may cover; NULL if there is no hold.
+-- A deletion names what is free, so that a partition which is attached a moment later is left alone.
+WITH RECURSIVE tree (relation, role) AS (
+    SELECT * FROM (
+        SELECT unnest($1::oid[]), 'swept'
+        UNION ALL
+        -- A partition that is not adopted yet has no known bounds, so the whole family is in doubt.
+        SELECT parent::oid, 'doubtful' FROM pgretire.families WHERE name IN (SELECT family FROM pgretire.holds)
+        UNION ALL
+        SELECT b.relation::oid, CASE WHEN EXISTS (
+            SELECT 1 FROM pgretire.holds h
+            WHERE h.family = b.family AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
+        ) THEN 'held' ELSE 'free' END
+        FROM pgretire.buckets b
+        WHERE b.state <> 'retired' AND b.family IN (SELECT family FROM pgretire.holds)
+    ) roots
+    UNION
+    SELECT i.inhrelid, t.role FROM tree t JOIN pg_inherits i ON i.inhparent = t.relation
+), tables AS (
+    SELECT relation, bool_or(role = 'swept') AS swept,
+           bool_or(role = 'held') OR bool_or(role = 'doubtful') AND NOT bool_or(role = 'free') AS held
+    FROM tree GROUP BY relation
+)
+SELECT CASE WHEN EXISTS (SELECT 1 FROM pgretire.holds WHERE family IS NULL) THEN '{}'
+            WHEN EXISTS (SELECT 1 FROM pgretire.holds) THEN ARRAY(SELECT relation FROM tables WHERE swept AND NOT held)
+       END AS free,
+       CASE WHEN EXISTS (SELECT 1 FROM pgretire.holds) THEN ARRAY(SELECT relation FROM tables WHERE held)
+            ELSE '{}' END AS held
