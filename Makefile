@@ -13,6 +13,7 @@ demo:
 
 test:
 	@scripts/install postgresql openssl $(filter-out $(WITHOUT),pg_partman pgbouncer)
+	@scripts/build-released
 	cargo test --workspace --no-fail-fast -- $(addprefix --skip ,$(WITHOUT))
 	$(if $(WITHOUT),@echo 'Not run: the tests that need $(WITHOUT)')
 

@@ -60,7 +60,8 @@ impl Load {
         Self::of(db, &lengths.map(|seconds| format!("{statement}; SELECT pg_sleep({seconds})"))).await
     }
 
-    async fn of(db: &TestDb, statements: &[String]) -> Self {
+    /// Starts a session for each of these statements, and returns once all are running.
+    pub async fn of(db: &TestDb, statements: &[String]) -> Self {
         let mode = watch::Sender::new(Mode::MayWait);
         let mut sessions = Vec::new();
         for statement in statements {
