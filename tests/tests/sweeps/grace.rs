@@ -109,3 +109,16 @@ async fn a_family_below_the_swept_table_is_swept_in_its_grace_too() {
     }
     assert_eq!((ids(&db, "day1").await, rows(&db, "root").await), (vec![2], 0));
 }
+
+#[tokio::test]
+async fn a_page_scans_neither_the_table_nor_its_buckets_in_grace() {
+    let db = database(&format!(
+        "{EVENTS} ALTER TABLE events DROP CONSTRAINT events_pkey, ADD tenant varchar(8) DEFAULT 'a', ADD PRIMARY KEY (tenant, id, at);
+         INSERT INTO events SELECT generate_series(3, 50000), '2020-01-01Z'; ANALYZE events"
+    ))
+    .await;
+    let family = events().retire(true).grace("7 days".parse().unwrap());
+    Engine::new(db.pool(), vec![family], Settings::default()).unwrap().run_once(DEADLINE, |_| {}).await.unwrap();
+    let no_scan_so_far = declared("events", "pg_stat_get_xact_tuples_returned('day1'::regclass) = 0");
+    assert_eq!(tally(&sweeper(&db, [no_scan_so_far], &one_turn(10))).await.done, 10);
+}

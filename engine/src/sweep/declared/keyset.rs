@@ -65,25 +65,22 @@ impl Keyset {
             None => vec!["true".to_owned()],
         };
         let (text, order, mut keys) = (self.text(), self.columns(), Vec::new());
-        let table = self.union(from_items);
         for range in ranges {
             let room = limit - keys.len() as i64;
             if room > 0 {
-                let page = format!("SELECT {text} FROM {table} WHERE {range} ORDER BY {order} LIMIT {room}");
+                let rows = self.first_rows(from_items, &format!("WHERE {range} ORDER BY {order} LIMIT {room}"));
+                let page = format!("SELECT {text} FROM ({rows}) keys ORDER BY {order} LIMIT {room}");
                 keys.extend(db.query_typed_one(&format!("SELECT ARRAY({page})"), &[]).await?.try_get::<_, Vec<_>>(0)?);
             }
         }
         Ok(keys)
     }
 
-    fn union(&self, from_items: &[String]) -> String {
-        if let [only] = from_items {
-            return only.clone();
-        }
+    /// Each table gets its own LIMIT: with one over the union, the planner may sort them all.
+    fn first_rows(&self, from_items: &[String], clauses: &str) -> String {
         let columns: Vec<_> = self.0.iter().map(|column| format!("{} AS {}", column.value, column.name)).collect();
-        let selects: Vec<_> =
-            from_items.iter().map(|from| format!("SELECT {} FROM {from}", columns.join(", "))).collect();
-        format!("({}) keys", selects.join(" UNION ALL "))
+        let select = |from_item| format!("(SELECT {} FROM {from_item} {clauses})", columns.join(", "));
+        from_items.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")
     }
 
     /// The rows from key `first` to key `last`, both included. Where equal leading values are
