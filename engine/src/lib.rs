@@ -27,52 +27,51 @@ macro_rules! sql {
     };
 }
 
-mod admit;
-mod calendar;
-mod connection;
-mod ddl;
-mod engine;
-mod error;
-mod guard;
-mod moment;
-mod names;
-mod observed;
+/// Sends the first statement of each future in one round trip, in order. Binds their results, or
+/// returns the first error.
+macro_rules! pipeline {
+    ($($name:ident = $future:expr),+ $(,)?) => {
+        let ($($name,)+) = futures_util::join!($($future),+);
+        $(let $name = $name?;)+
+    };
+}
+
+// Each module uses only those above it.
+mod model;
+
+mod telemetry;
+
+mod db;
+
+mod catalog;
+
+mod registry;
+
+mod provision;
+
+mod retire;
+
+mod schedule;
+
 mod operator;
 mod outbox;
-mod outcome;
-mod pace;
-mod period;
-mod polite;
-mod report;
-mod run;
-mod schema;
-mod session;
-mod spec;
-mod steps;
-mod survey;
 mod sweep;
-mod table;
-mod telemetry;
-mod visit;
 
-pub use admit::{AdmitError, BucketState, admit, keep_until, try_admit};
 pub use async_trait::async_trait;
-pub use engine::Engine;
-pub use error::{BoxError, ConfigError, DatabaseError, Error, Problem, Result};
-pub use guard::{Bucket, Completion, Guard, SqlGuard, Unfinished, Verdict};
-pub use moment::{Bounds, Clock, Moment};
-pub use names::{Ident, TableName, printable};
+pub use db::wait_for_database;
+pub use model::{
+    Bounds, BoxError, Bucket, BucketRecord, BucketState, BucketStatus, Clock, Completion, ConfigError, DatabaseError,
+    Error, Event, Failure, FamilySpec, FamilyStatus, Finding, FindingKind, Grace, Guard, Held, Hold, Ident, Interval,
+    Key, Moment, Outcome, Period, Placed, Problem, Prospect, Result, Rule, Settings, Shortened, Status, Step, Summary,
+    TableName, Tick, Tolerance, Verdict, Wait, printable,
+};
 #[cfg(feature = "object-store")]
 pub use outbox::DeleteObjects;
 pub use outbox::{Handler, Item, Queue, enqueue, requeue};
-pub use outcome::{Event, Failure, Held, Outcome, Step, Summary, Tick, Wait};
-pub use period::{Grace, Period};
-pub use report::{
-    BucketRecord, BucketStatus, FamilyStatus, Finding, FindingKind, Hold, Placed, Prospect, Shortened, Status,
-    Tolerance,
-};
-pub use schema::{Migrated, Schema};
-pub use spec::{FamilySpec, Interval, Key, Settings};
+pub use registry::{AdmitError, Migrated, Schema, admit, keep_until, try_admit};
+pub use retire::{SqlGuard, Unfinished};
+pub use schedule::Engine;
 pub use sweep::{
     Backlog, Cadence, Counted, DeclaredSweep, Pass, Sweep, SweepRules, SweepSettings, SweepTally, Sweeper, Swept, Walk,
 };
+pub use {deadpool_postgres, time, tokio_postgres};

@@ -17,7 +17,9 @@ pub use objects::DeleteObjects;
 pub use queue::Queue;
 pub(crate) use queue::stored_queues;
 
-use crate::{BoxError, Result, Schema, connection};
+use crate::db::Connection;
+use crate::model::{BoxError, Result};
+use crate::registry::Schema;
 
 /// One item of a queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +69,7 @@ pub async fn enqueue(
 
 /// Gives the parked items of a queue, or of one of its keys, a fresh start. Returns their number.
 pub async fn requeue(pool: &Pool, queue: &str, key: Option<&str>) -> Result<u64> {
-    let db = connection::open(pool).await?;
+    let db = Connection::open(pool).await?;
     Schema::engine().require(&db).await?;
     Ok(db.execute(sql!("outbox/parked_requeue"), &[&queue, &key]).await?)
 }

@@ -20,7 +20,6 @@ use deadpool_postgres::ClientWrapper;
 use futures_util::FutureExt;
 use time::OffsetDateTime;
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
 
 pub use backlog::{Backlog, Counted};
 pub use declared::DeclaredSweep;
@@ -29,8 +28,7 @@ pub use settings::SweepSettings;
 pub(crate) use sweeper::IDLE_MARGIN;
 pub use sweeper::Sweeper;
 
-use crate::spec::within;
-use crate::{BoxError, ConfigError, Error};
+use crate::model::{BoxError, ConfigError, Error, within};
 
 /// One kind of row work. The [`Sweeper`] walks its keys a page at a time.
 ///
@@ -234,15 +232,6 @@ impl Swept {
     pub fn reached(self, reached: usize) -> Self {
         Self { reached: Some(reached), ..self }
     }
-}
-
-/// Runs a static statement, which is prepared once for each connection.
-pub(crate) async fn query(
-    db: &ClientWrapper,
-    sql: &str,
-    parameters: &[&(dyn ToSql + Sync)],
-) -> Result<Vec<Row>, Error> {
-    Ok(db.query(&db.prepare_cached(sql).await?, parameters).await?)
 }
 
 /// Turns a panic in a host's kind into an error. Its message may quote a row, so it is left out.

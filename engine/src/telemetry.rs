@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 
-use crate::{Event, Held, Outcome, Step, printable};
+use crate::model::{Event, Held, Outcome, Step, printable};
 
 pub(crate) fn describe() {
     describe_counter!("pgretire_buckets_created_total", "Partitions created");
@@ -48,10 +48,12 @@ pub(crate) fn log(event: &Event) {
     let family = label(&event.family);
     match &event.outcome {
         Outcome::Failed(_) => tracing::error!(family, "{event}"),
-        Outcome::Notice(_) | Outcome::Held(Held::Obstacle(_) | Held::StandingFence) => {
+        Outcome::Notice(_) | Outcome::Held(Held::Obstacle(_) | Held::StandingFence | Held::Rules(_)) => {
             tracing::warn!(family, "{event}")
         }
-        Outcome::Fenced | Outcome::Detached | Outcome::Elsewhere => tracing::debug!(family, "{event}"),
+        Outcome::Fenced | Outcome::Sealed | Outcome::Confirmed | Outcome::Detached | Outcome::Elsewhere => {
+            tracing::debug!(family, "{event}")
+        }
         _ => tracing::info!(family, "{event}"),
     }
 }

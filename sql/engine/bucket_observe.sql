@@ -1,12 +1,20 @@
--- The buckets $1 of the table $2 as the registry and the catalog show them at the time $3, under the retention $4.
+-- The buckets $1 of the table $2, whose key is $4, as the registry and the catalog show them at the time $3.
 SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::oid AS oid,
-       coalesce($3, statement_timestamp()) AS now, b.upper_bound + $4::text::interval AS expires_at,
-       n.keep_until, n.grace_until, n.rechecked, n.trouble, n.trouble_since,
+       coalesce($3, statement_timestamp()) AS now,
+       (SELECT max(version) FROM pgretire.pgretire_migrations) AS version,
+       n.keep_until, n.grace_until, n.stage, n.trouble, n.trouble_kind, n.trouble_since,
+       (n.rules || (SELECT rules FROM pgretire.families WHERE name = b.family))::text AS rules,
        (SELECT h.note FROM pgretire.holds h
         WHERE (h.family = b.family OR h.family IS NULL) AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
         ORDER BY h.id LIMIT 1) AS hold,
        b.table_schema, b.table_name, c.schema, c.name, c.is_partition, c.clause = b.bound_clause AS same_bounds,
-       i.pending, i.fingerprint
+       i.pending, i.fingerprint,
+       (SELECT oid FROM pg_constraint WHERE conrelid = b.relation AND contypid = 0 AND conname = 'pgretire_bucket_retiring') AS seal,
+       -- A concurrent detach leaves its bounds behind as a check on the key, and a plain one does not.
+       n.stage = 'detaching' AND EXISTS (
+           SELECT 1 FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
+           WHERE k.conrelid = b.relation AND k.contype = 'c' AND k.convalidated AND a.attname = $4::text OFFSET 0
+       ) AS bounds_check
 FROM unnest($1::integer[]) WITH ORDINALITY AS wanted (id, position),
 -- OFFSET 0 keeps each look-up on its index, whatever the statistics say.
 LATERAL (SELECT * FROM pgretire.buckets WHERE id = wanted.id OFFSET 0) b

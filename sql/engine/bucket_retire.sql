@@ -1,1 +1,5 @@
-UPDATE pgretire.buckets SET state = 'retired', relation = NULL, retired_at = $2 WHERE id = $1
+-- Closes the buckets $1 at the time $2, under the names that their tables last had.
+UPDATE pgretire.buckets b
+SET state = 'retired', relation = NULL, retired_at = $2,
+    table_schema = ($3::text[])[array_position($1, id)], table_name = ($4::text[])[array_position($1, id)]
+WHERE id = ANY ($1::integer[])

@@ -1,14 +1,15 @@
--- The buckets of the family $1 that were promised for longer than the retention $2 or the grace $3
+-- Those of the buckets $1 that were promised for longer than their expiries $2 or the grace $3
 -- (forever if $4), at the time $5. With $6, lowers those promises.
 WITH longer AS (
     SELECT b.*, promise.keep_until, least(n.grace_until, promise.grace_until) AS grace_until,
            greatest(n.keep_until, n.grace_until) AS was, n.grace_until IS NOT NULL AS in_grace
-    FROM pgretire.buckets b JOIN pgretire.bucket_notes n ON n.bucket_id = b.id,
+    FROM unnest($1::integer[], $2::timestamptz[]) AS wanted (id, expires_at)
+    JOIN pgretire.buckets b ON b.id = wanted.id JOIN pgretire.bucket_notes n ON n.bucket_id = b.id,
     LATERAL (
-        SELECT least(n.keep_until, b.upper_bound + $2::text::interval) AS keep_until,
+        SELECT least(n.keep_until, wanted.expires_at) AS keep_until,
                CASE WHEN $4 THEN n.grace_until ELSE b.fenced_at + coalesce($3::text::interval, '0') END AS grace_until
     ) promise
-    WHERE b.family = $1 AND b.state <> 'retired' AND (n.keep_until > promise.keep_until OR n.grace_until > promise.grace_until)
+    WHERE b.state <> 'retired' AND (n.keep_until > promise.keep_until OR n.grace_until > promise.grace_until)
 ), lowered AS (
     -- A claim may have begun a grace while this waited for the row.
     UPDATE pgretire.bucket_notes n

@@ -12,6 +12,5 @@ SELECT
     EXISTS (SELECT 1 FROM behind JOIN ahead USING (pid)) AS deadlocked,
     ARRAY(SELECT pid FROM ahead) AS pids,
     ARRAY(SELECT virtualtransaction FROM ahead) AS transactions,
-    -- Autovacuum, which runs as no role, gives way to whoever has waited this long.
-    (SELECT extract(epoch FROM current_setting('deadlock_timeout')::interval)::float8
-     FROM ahead, pg_stat_get_activity(ahead.pid) activity WHERE activity.usesysid IS NULL LIMIT 1) AS gives_way_after
+    -- Autovacuum runs as no role.
+    EXISTS (SELECT 1 FROM ahead, pg_stat_get_activity(ahead.pid) activity WHERE activity.usesysid IS NULL) AS autovacuum

@@ -1,7 +1,6 @@
 //! `run`: the daemon.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
@@ -12,9 +11,6 @@ use crate::args::{Global, LogLevel, Run};
 use crate::exit::Exit;
 use crate::service::Service;
 use crate::{logs, monitoring};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
     let _logs = logs::start(args.log_level.unwrap_or(LogLevel::Info), global.json)?;
@@ -54,19 +50,14 @@ async fn serve(global: &Global, args: &Run) -> Result<()> {
 
 /// The daemon may well start before its database does.
 async fn validate_once_reachable(service: &Service) -> Result<()> {
-    let mut pause = FIRST_PAUSE;
-    loop {
-        match service.validate().await {
-            Err(error) if may_pass(&error) => warn!(%error, retry_in = ?pause, "waiting for the database"),
-            settled => return settled,
-        }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
-    }
-}
-
-fn may_pass(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(pgretire::Error::Database(_) | pgretire::Error::Failed(_)))
+    // The library's own errors decide whether to wait. Any other ends the waiting.
+    let validate = || async {
+        service
+            .validate()
+            .await
+            .map_or_else(|error| error.downcast().map_or_else(|other| Ok(Err(other)), Err), |()| Ok(Ok(())))
+    };
+    pgretire::wait_for_database(validate).await?
 }
 
 /// Takes over SIGTERM and SIGINT at once, and completes on the first of them.

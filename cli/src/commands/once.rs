@@ -64,8 +64,10 @@ fn follow(news: mpsc::Receiver<News>, quiet: bool) -> Result<Vec<Event>> {
             News::Family(event) => {
                 dropped += usize::from(event.outcome == Outcome::Retired);
                 progress.say(format!("{dropped} dropped; {}", events::line(&event)));
-                if matches!(event.outcome, Outcome::Created | Outcome::Rechecked | Outcome::Restored | Outcome::Retired)
-                {
+                if matches!(
+                    event.outcome,
+                    Outcome::Created | Outcome::GraceBegan | Outcome::Restored | Outcome::Retired
+                ) {
                     if !quiet {
                         progress.above(|| output::print(&format!("{event}\n")))?;
                     }

@@ -1,7 +1,7 @@
 //! `shorten`.
 
 use anyhow::Result;
-use pgretire::Shortened;
+use pgretire::{Rule, Shortened};
 use serde_json::json;
 
 use crate::args::{Global, Shorten};
@@ -13,9 +13,19 @@ use crate::service::Service;
 pub async fn run(global: &Global, args: &Shorten) -> Result<Exit> {
     let service = Service::validated(global).await?;
     service.require_family(&args.family)?;
+    let rules = service.engine.missing_rules(&args.family).await?;
     let buckets = service.engine.shorten(&args.family, args.yes).await?;
-    output::show(global, &json!({ "applied": args.yes, "buckets": buckets }), || describe(&buckets, args.yes))?;
-    Ok(if args.yes || buckets.is_empty() { Exit::Done } else { Exit::Attention })
+    let report = json!({ "applied": args.yes, "buckets": buckets, "rules": rules });
+    output::show(global, &report, || describe_rules(&rules, args.yes) + &describe(&buckets, args.yes))?;
+    Ok(if args.yes || (buckets.is_empty() && rules.is_empty()) { Exit::Done } else { Exit::Attention })
+}
+
+fn describe_rules(rules: &[Rule], applied: bool) -> String {
+    let line = |rule| match applied {
+        true => format!("Gave up the rule: {rule}\n"),
+        false => format!("The config file lacks a rule, which --yes gives up: {rule}\n"),
+    };
+    rules.iter().map(line).collect()
 }
 
 /// Every bucket is listed, however many: this is what the operator agrees to lose.

@@ -72,7 +72,13 @@ fn heading(family: &FamilyStatus, now: Moment) -> String {
         until => format!("covered for {} more", span(until.since(now))),
     };
     let ticked = family.ticked_at.map_or("never run".to_owned(), |at| format!("last run {} ago", span(now.since(at))));
-    format!("{rules}  {coverage}; {ticked}\n")
+    let in_force = family.rules.iter().map(|rule| {
+        format!(
+            "  rule: {rule}{}\n",
+            if family.missing_rules.contains(rule) { " (not in the config file)" } else { "" }
+        )
+    });
+    format!("{rules}  {coverage}; {ticked}\n{}", in_force.collect::<String>())
 }
 
 fn buckets(family: &FamilyStatus, all: bool) -> String {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::status::Detail;
-use crate::{BucketStatus, Engine, FamilyStatus, Finding, FindingKind, Held, Moment, Prospect, Result, Tolerance};
+use crate::model::{BucketStatus, FamilyStatus, Finding, FindingKind, Held, Moment, Prospect, Result, Rule, Tolerance};
+use crate::schedule::Engine;
 
 /// How many overdue buckets of a family are named. The rest are counted.
 const OVERDUE_NAMED: usize = 10;
@@ -46,6 +47,9 @@ fn faults(family: &FamilyStatus, now: Moment, tolerance: Tolerance, margin: Dura
         faults.push((FindingKind::Coverage, message));
     }
     faults.extend(family.disagreements.iter().map(|problem| (FindingKind::Disagreement, problem.to_string())));
+    if family.retire && !family.missing_rules.is_empty() {
+        faults.push((FindingKind::Rules, Rule::lacking(&family.missing_rules).to_string()));
+    }
     if family.ticked_at.is_none_or(|at| at + tolerance.silence < now) {
         let since = family.ticked_at.map_or("yet".to_owned(), |at| format!("since {at}"));
         faults.push((FindingKind::Silence, format!("no engine has ticked {since}; start `pgretire run`")));

@@ -3,21 +3,13 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tokio_postgres::Row;
 
-use crate::session::Session;
-use crate::table::Table;
-use crate::visit::{Errand, Family, Reach};
-use crate::{Bounds, BucketRecord, BucketState, Engine, Error, Hold, Outcome, Placed, Result};
+use crate::catalog::Table;
+use crate::model::{Bounds, BucketRecord, BucketState, Error, Hold, Outcome, Placed, Result};
+use crate::registry::{buckets, families, holds};
+use crate::schedule::{Engine, Family, Limit, Scope};
 
 const MAX_NOTE_BYTES: usize = 10_000;
-
-impl Hold {
-    pub(super) fn from_row(row: &Row) -> Self {
-        let (note, placed_at, placed_by) = (row.get("note"), row.get("placed_at"), row.get("placed_by"));
-        Self { id: row.get("id"), family: row.get("family"), bounds: Bounds::from_row(row), note, placed_at, placed_by }
-    }
-}
 
 impl Engine {
     /// Places a legal hold on a time range of one family, or with `None` of everything.
@@ -33,7 +25,7 @@ impl Engine {
         let hold = self.place(family, bounds, note).await?;
         // Only so that the answer can name partitions which no tick has seen. The hold binds them anyway.
         for family in families {
-            self.visit(family, Errand { reach: Reach::Adopt, deadline: None }).await?;
+            self.visit(family, Scope { limit: Limit::Adopt, deadline: None }).await?;
         }
         self.placed(hold).await
     }
@@ -41,7 +33,7 @@ impl Engine {
     /// Ends a hold, and returns it. What it alone kept goes at the next tick.
     pub async fn release(&self, hold: i64) -> Result<Hold> {
         let session = self.migrated_session().await?;
-        let released = change_holds(&session, session.rows(sql!("hold_release"), &[&hold])).await?;
+        let released = holds::release(&session, hold).await?;
         self.keep(session);
         released.ok_or_else(|| Error::refused(format!("there is no hold {hold}"), "`pgretire status` lists the holds"))
     }
@@ -79,7 +71,7 @@ impl Engine {
         family.end_backoffs().await;
         loop {
             let visited = self
-                .visit(family, Errand { reach: Reach::Restore(bounds), deadline: started.checked_add(timeout) })
+                .visit(family, Scope { limit: Limit::Restore(bounds), deadline: started.checked_add(timeout) })
                 .await?;
             let buckets = self.overlapping(Some(&family.spec.name), bounds).await?;
             let Some(fenced) = buckets.iter().find(|bucket| bucket.state == BucketState::Retiring) else {
@@ -100,16 +92,11 @@ impl Engine {
         if let Some(name) = family {
             let family = self.family(name)?;
             let table = Table::describe(&session, &family.spec).await?;
-            family.steps(&session, &self.settings, &table, None).register().await?;
+            families::register(&session, &family.spec, &table, &self.settings.clock).await?;
         }
-        let now = self.settings.clock.now();
-        let hold = change_holds(
-            &session,
-            session.rows(sql!("hold_place"), &[&family, &bounds.lower, &bounds.upper, &note, &now]),
-        )
-        .await?;
+        let hold = holds::place(&session, family, bounds, note, &self.settings.clock).await?;
         self.keep(session);
-        hold.ok_or_else(|| Error::Failed("the hold was not stored".to_owned()))
+        Ok(hold)
     }
 
     async fn placed(&self, hold: Hold) -> Result<Placed> {
@@ -120,21 +107,10 @@ impl Engine {
 
     async fn overlapping(&self, family: Option<&str>, bounds: Bounds) -> Result<Vec<BucketRecord>> {
         let session = self.migrated_session().await?;
-        let rows = session.rows(sql!("bucket_overlapping"), &[&family, &bounds.lower, &bounds.upper]).await?;
+        let found = buckets::overlapping(&session, family, bounds).await?;
         self.keep(session);
-        Ok(rows.iter().map(BucketRecord::from_row).collect())
+        Ok(found)
     }
-}
-
-/// Runs a statement that returns the hold that it changed, while nothing is being deleted.
-async fn change_holds(session: &Session, change: impl Future<Output = Result<Vec<Row>>>) -> Result<Option<Hold>> {
-    session.run(concat!("BEGIN;\n", sql!("hold_lock"))).await?;
-    let hold = change.await?.first().map(Hold::from_row);
-    if let Some(hold) = &hold {
-        session.rows(sql!("family_revise"), &[&hold.family]).await?;
-    }
-    session.run("COMMIT").await?;
-    Ok(hold)
 }
 
 fn refuse_bad_hold(bounds: Bounds, note: &str) -> Result<()> {

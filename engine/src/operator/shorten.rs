@@ -1,35 +1,44 @@
-//! `shorten`: the only way to take back a promise.
+//! `shorten`: the only way to take back a promise or a rule.
 
-use crate::{BucketRecord, Engine, Moment, Result, Shortened};
+use crate::model::{BucketState, Result, Rule, Shortened};
+use crate::registry::{LiveBucket, buckets, families};
+use crate::schedule::Engine;
 
 impl Engine {
     /// Lists the buckets that were promised for longer than the family's present retention and grace.
-    /// With `apply`, lowers their dates to those, also where a writer promised them.
+    /// With `apply`, lowers their dates to those, also where a writer promised them, and gives up the
+    /// family's [`missing_rules`](Self::missing_rules).
     ///
-    /// An engine that still runs with the longer settings raises the dates again.
+    /// An engine that still runs with the stronger settings stores them again.
     pub async fn shorten(&self, family: &str, apply: bool) -> Result<Vec<Shortened>> {
         let family = self.family(family)?;
         let (spec, session) = (&family.spec, self.migrated_session().await?);
         family.enter_time_zone(&session).await?;
-        let (retention, (grace, forever), now) = (spec.retention.sql(), spec.grace_sql(), self.settings.clock.now());
+        let records = buckets::list(&session, &spec.name, 0).await?;
+        let live = records.iter().filter(|it| it.entry.state != BucketState::Retired);
+        let live = live.map(|it| (it.id, it.oid.unwrap_or_default(), it.entry.bounds.upper));
+        let live = LiveBucket::date(&session, spec.retention, live.collect()).await?;
 
         // While this waits for a writer's row it holds others, so it soon gives up instead.
         let max_stall = self.settings.max_stall.as_millis();
         session
             .run(&format!("BEGIN; SET LOCAL lock_timeout = {max_stall}; SET LOCAL synchronous_commit TO DEFAULT"))
             .await?;
-        let rows =
-            session.rows(sql!("bucket_shorten"), &[&spec.name, &retention, &grace, &forever, &now, &apply]).await?;
+        let shortened = buckets::shorten(&session, spec, &live, &self.settings.clock, apply).await?;
         if apply {
-            session.rows(sql!("family_revise"), &[&spec.name]).await?;
+            families::replace_rules(&session, spec).await?;
         }
         session.run("COMMIT").await?;
         self.keep(session);
+        Ok(shortened)
+    }
 
-        let shortened = |row| {
-            let (bucket, becomes) = (BucketRecord::from_row(row), row.get("becomes"));
-            Shortened { bucket, was: row.get("was"), becomes, due_now: becomes <= row.get::<_, Moment>("now") }
-        };
-        Ok(rows.iter().map(shortened).collect())
+    /// The rules that the registry holds for the family and this engine lacks. While there are any,
+    /// this engine drops nothing there.
+    pub async fn missing_rules(&self, family: &str) -> Result<Vec<Rule>> {
+        let (spec, session) = (&self.family(family)?.spec, self.migrated_session().await?);
+        let stored = families::rules(&session, &spec.name).await?;
+        self.keep(session);
+        Ok(Rule::missing(&spec.rules(), &stored))
     }
 }

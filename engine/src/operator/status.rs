@@ -2,17 +2,13 @@
 
 use std::collections::HashMap;
 
-use tokio_postgres::Row;
-
-use crate::observed::{Next, Observed};
-use crate::pace::Pace;
-use crate::polite::Stop;
-use crate::session::Session;
-use crate::steps::{Inventory, Steps};
-use crate::survey::{Glance, Survey};
-use crate::table::{Table, name_in};
-use crate::visit::Family;
-use crate::{BucketStatus, Engine, FamilyStatus, Hold, Moment, Outcome, Problem, Prospect, Result, Status, ddl};
+use crate::catalog::{Dependents, Layout, Partman, Table};
+use crate::db::{LockBudget, Session, Stop};
+use crate::model::{BucketStatus, FamilyStatus, Held, Hold, Moment, Outcome, Problem, Prospect, Result, Rule, Status};
+use crate::provision::{Calendar, Context, Inventory, Remarks, detached_by_hand};
+use crate::registry::{FamilyRow, Observed, Placement, Survey, Trouble, TroubleKind, families, holds};
+use crate::retire::{Candidate, Next, assess, decide};
+use crate::schedule::{Engine, Family};
 
 /// How many of a family's retired buckets `status` lists. The registry has them all.
 const RETIRED_LISTED: i64 = 100;
@@ -52,17 +48,17 @@ impl Engine {
         let server = session.row("SELECT now(), pg_is_in_recovery()", &[]).await?;
         let now = self.settings.clock.now().map_or(server.get(0), Moment::from);
         let mut status = Status { now, migrated, standby: server.get(1), families: Vec::new(), holds: Vec::new() };
-        let mut glances = HashMap::new();
+        let mut rows = HashMap::new();
         if migrated {
-            status.holds = session.rows(sql!("hold_list"), &[]).await?.iter().map(Hold::from_row).collect();
-            glances = Survey::take(&session, &self.names(), &self.settings.clock).await?.families;
+            status.holds = holds::list(&session).await?;
+            rows = Survey::take(&session, &self.names(), &self.settings.clock).await?.families;
         }
 
         let partman = Partman::read(&session).await?;
         let inspection = Inspection { session: &session, status: &status, detail, server_now: server.get(0), partman };
         let mut families = Vec::new();
         for family in &self.families {
-            let mut report = FamilyStatus::blank(family, now, glances.get(&family.spec.name));
+            let mut report = FamilyStatus::blank(family, now, rows.get(&family.spec.name));
             match self.inspect_family(&inspection, family, &mut report).await {
                 Err(error) if !session.is_alive().await => return Err(error),
                 inspected => report.refused = inspected.err().map(|error| error.to_string()),
@@ -82,16 +78,21 @@ impl Engine {
         let Inspection { session, status: &Status { now, migrated, .. }, detail, .. } = *inspection;
         family.enter_time_zone(session).await?;
         let table = Table::describe(session, &family.spec).await?;
-        let steps = family.steps(session, &self.settings, &table, None);
+        let cx = family.context(session, &self.settings, &table, None);
+        let mut stored = Vec::new();
         if migrated {
-            steps.refuse_rivals().await?;
+            families::refuse_rivals(session, &family.spec, &table).await?;
+            stored = families::rules(session, &family.spec.name).await?;
         }
+        report.missing_rules = Rule::missing(&report.rules, &stored);
+        report.rules = Rule::strongest(stored.iter().chain(&report.rules));
         let lists_retired = detail == Detail::SizesAndRetired;
-        let inventory = steps.inventory(migrated, if lists_retired { RETIRED_LISTED } else { 1 }).await?;
-        let calendar = steps.calendar(&inventory, now).await?;
-        let remarks = steps.remarks(&inventory, &calendar).await?;
+        let inventory = Inventory::read(cx, migrated, if lists_retired { RETIRED_LISTED } else { 1 }).await?;
+        let calendar = Calendar::read(cx, inventory.taken(now), now).await?;
+        let remarks = Remarks::read(cx, &inventory, &calendar).await?;
 
-        let mut buckets = inspection.live_buckets(steps, &inventory).await?;
+        let observed = inspection.observe(cx, &inventory, &stored).await?;
+        let mut buckets = inspection.live_buckets(cx, observed).await?;
         buckets.extend(inventory.records.iter().filter(|_| lists_retired).filter_map(|record| {
             let (entry, at) = (record.entry.clone(), record.retired_at?);
             Some(BucketStatus {
@@ -110,98 +111,111 @@ impl Engine {
         report.disagreements = inventory.disagreements;
         report.expired_strays.clone_from(&remarks.expired_strays);
         report.creation_trouble.take_if(|_| calendar.missing.is_empty());
-        let creation = report.creation_trouble.as_ref().map(|trouble| {
-            Problem::new(
-                format!("the last run {}{trouble}", if trouble.starts_with("waiting") { "was " } else { "" }),
-                "every run tries again",
-            )
-        });
-        let notices =
-            [creation, inspection.partman.notice(&table), remarks.refusal, remarks.open_end, remarks.expired_strays];
+        let creation = report
+            .creation_trouble
+            .as_ref()
+            .map(|trouble| Problem::new(format!("at the last run: {trouble}"), "every run tries again"));
+        let notices = [creation, inspection.partman.notice(&table), remarks.open_end, remarks.expired_strays];
         report.notices = notices.into_iter().flatten().collect();
         Ok(())
     }
 }
 
 impl Inspection<'_> {
-    async fn live_buckets(&self, steps: Steps<'_>, inventory: &Inventory) -> Result<Vec<BucketStatus>> {
-        let live = inventory
-            .records
-            .iter()
-            .filter(|record| record.retired_at.is_none() && !inventory.replaced.contains(&record.id));
-        let ids: Vec<_> = live.map(|record| record.id).collect();
-        let mut observed = if ids.is_empty() { Vec::new() } else { steps.observe(&ids).await? };
-
-        let uppers: Vec<_> = inventory.unadopted.iter().map(|partition| partition.bounds.upper).collect();
-        let expiries = self.session.rows(sql!("bucket_expiries"), &[&uppers, &steps.spec.retention.sql()]).await?;
-        observed.extend(inventory.unadopted.iter().zip(expiries).map(|(partition, expires_at)| {
+    /// The live buckets as the engine will observe them once it has adopted what is new, oldest first.
+    async fn observe(&self, cx: Context<'_>, inventory: &Inventory, stored: &[Rule]) -> Result<Vec<Observed>> {
+        let (new, registered): (Vec<_>, Vec<_>) = inventory.live(cx).await?.into_iter().partition(|it| it.id == 0);
+        let mut observed = Vec::new();
+        if !registered.is_empty() {
+            observed = Observed::read(self.session, cx.table, &cx.settings.clock, &registered).await?;
+        }
+        let new: HashMap<_, _> = new.into_iter().map(|live| (live.oid, live)).collect();
+        observed.extend(inventory.unadopted.iter().map(|partition| {
             let binds = |hold: &&Hold| {
-                hold.family.as_ref().is_none_or(|name| *name == steps.spec.name)
-                    && hold.bounds.overlaps(partition.bounds)
+                hold.family.as_ref().is_none_or(|name| *name == cx.spec.name) && hold.bounds.overlaps(partition.bounds)
             };
             let hold = self.status.holds.iter().find(binds).map(|hold| hold.note.clone());
-            Observed::unadopted(partition, &steps.table.name, self.status.now, expires_at.get(0), hold)
+            let seen = Observed::unadopted(partition, new[&partition.oid], &cx.table.name, self.status.now);
+            Observed { hold, rules: stored.to_vec(), ..seen }
         }));
         observed.sort_by_key(|seen| seen.bucket.bounds);
+        Ok(observed)
+    }
 
-        let sizes = self.sizes(steps.table, &observed).await;
-        // One pace for all, so that a locked table is waited for once.
-        let mut pace = Pace::default();
-        let mut queue = None;
-        let mut buckets = Vec::new();
-        for seen in observed {
-            let prospect = match (self.prospect(steps, &seen, &mut pace).await?, &queue) {
-                (Prospect::Goes, Some((cause, since))) => self.delayed(String::clone(cause), *since),
-                (prospect, _) => prospect,
+    async fn live_buckets(&self, cx: Context<'_>, observed: Vec<Observed>) -> Result<Vec<BucketStatus>> {
+        let sizes = self.sizes(cx.table, &observed).await;
+        // Nothing can stand in the way of a bucket that is not due.
+        let expired = observed.iter().rposition(|seen| seen.live.expires_at <= seen.now).map_or(0, |last| last + 1);
+        let oids: Vec<_> = observed[..expired].iter().map(|seen| seen.live.oid).collect();
+        let mut dependents = Dependents::read(self.session, cx.table, &oids).await?;
+        dependents.resize_with(observed.len(), Dependents::default);
+        let layout = Layout::read(self.session, cx.table).await?;
+
+        // One budget for all, so that a locked table is waited for once.
+        let (mut budget, mut queue, mut buckets) = (LockBudget::default(), None, Vec::new());
+        for candidate in Candidate::assemble(cx, observed, dependents, layout, self.status.migrated).await? {
+            let prospect = match (self.prospect(cx, &candidate, &mut budget).await?, &queue) {
+                (Ok(Prospect::Goes), Some(ahead)) => self.delayed(ahead),
+                (Ok(prospect), _) => prospect,
+                (Err(trouble), _) => {
+                    if trouble.kind == TroubleKind::Waiting {
+                        let cause = format!("queued behind {}, which is {}", candidate.table().label(), trouble.cause);
+                        queue.get_or_insert(Trouble { cause, ..trouble });
+                    }
+                    self.delayed(&trouble)
+                }
             };
-            if let (None, Prospect::Delayed { cause, since, .. }) = (&queue, &prospect) {
-                queue = cause
-                    .starts_with("waiting")
-                    .then(|| (format!("queued behind {}, which is {cause}", seen.bucket.table.label()), *since));
-            }
-            let (bytes, due_at) = (sizes.get(&seen.oid).copied(), seen.goes_at());
-            buckets.push(BucketStatus {
-                table: seen.bucket.table,
-                bounds: seen.bucket.bounds,
-                state: seen.state,
-                bytes,
-                due_at,
-                prospect,
-            });
+            let seen = candidate.seen;
+            let (bytes, due_at) = (sizes.get(&seen.live.oid).copied(), seen.goes_at());
+            let (table, bounds, state) = (seen.bucket.table, seen.bucket.bounds, seen.state);
+            buckets.push(BucketStatus { table, bounds, state, bytes, due_at, prospect });
         }
         Ok(buckets)
     }
 
-    async fn prospect(&self, steps: Steps<'_>, seen: &Observed, pace: &mut Pace) -> Result<Prospect> {
-        match seen.next(steps.spec.retire) {
-            Next::Nothing => return Ok(Prospect::Young),
-            Next::Keep(held) => return Ok(Prospect::Held(held)),
-            _ => {}
-        }
-        if let Some(held) = seen.claim_on_it() {
-            return Ok(match &seen.trouble {
-                Some((cause, since)) => self.delayed(format!("{cause}; it must come back: {held}"), *since),
-                None => Prospect::Held(held),
-            });
-        }
-        let assessed = if seen.placement.has_table() {
-            steps.assess(seen, &steps.surroundings(seen).await?, pace).await
-        } else {
-            Ok(())
-        };
-        Ok(match (assessed, &seen.trouble) {
-            (Err(Stop::Failed(error)), _) => return Err(error),
-            (Err(Stop::Held(held)), _) => Prospect::Held(held),
-            (_, Some((cause, since))) => self.delayed(cause.clone(), *since),
-            (Err(Stop::Waiting(setback)), None) => {
-                self.delayed(Outcome::Waiting(setback.wait()).to_string(), setback.since)
+    /// What becomes of the bucket, or the trouble that delays that.
+    async fn prospect(
+        &self,
+        cx: Context<'_>,
+        candidate: &Candidate,
+        budget: &mut LockBudget,
+    ) -> Result<Result<Prospect, Trouble>> {
+        let seen = &candidate.seen;
+        let by_hand =
+            (seen.placement == Placement::DetachedByHand).then(|| Held::Obstacle(detached_by_hand(candidate.table())));
+        let comes_back = match decide(candidate, cx.spec.retire) {
+            Next::Nothing => return Ok(Ok(Prospect::Young)),
+            Next::Keep(held) => return Ok(Ok(Prospect::Held(held))),
+            Next::Unseal => {
+                let mut unsealed = candidate.clone();
+                unsealed.seen.seal = None;
+                return Box::pin(self.prospect(cx, &unsealed, budget)).await;
             }
-            (_, None) => Prospect::Goes,
+            Next::Restore(reason) => reason.or(seen.hold_or_promise()).or(by_hand),
+            _ => seen.hold_or_promise(),
+        };
+        if let Some(held) = comes_back {
+            let trouble = seen
+                .trouble
+                .clone()
+                .map(|it| Trouble { cause: format!("{}; it must come back: {held}", it.cause), ..it });
+            return Ok(trouble.map_or(Ok(Prospect::Held(held)), Err));
+        }
+        Ok(match (assess(cx, candidate, budget).await, seen.trouble.clone()) {
+            (Err(Stop::Failed(error)), _) => return Err(error),
+            (Err(Stop::Held(held)), _) => Ok(Prospect::Held(held)),
+            (_, Some(trouble)) => Err(trouble),
+            (Err(Stop::Waiting(blockers)), None) => {
+                let cause = Outcome::Waiting(blockers.wait()).to_string();
+                Err(Trouble { kind: TroubleKind::Waiting, cause, since: Some(blockers.since) })
+            }
+            (_, None) => Ok(Prospect::Goes),
         })
     }
 
-    fn delayed(&self, cause: String, since: Moment) -> Prospect {
-        Prospect::Delayed { cause, since, seconds: self.server_now.since(since).as_secs() }
+    fn delayed(&self, trouble: &Trouble) -> Prospect {
+        let since = trouble.since.unwrap_or(self.server_now);
+        Prospect::Delayed { cause: trouble.cause.clone(), since, seconds: self.server_now.since(since).as_secs() }
     }
 
     /// A size that cannot be had is left out: it is no reason to withhold the rest.
@@ -209,7 +223,8 @@ impl Inspection<'_> {
         if self.detail == Detail::Bare {
             return HashMap::new();
         }
-        let oids: Vec<_> = observed.iter().filter(|seen| seen.placement.has_table()).map(|seen| seen.oid).collect();
+        let oids: Vec<_> =
+            observed.iter().filter(|seen| seen.placement.has_table()).map(|seen| seen.live.oid).collect();
         let distributed = table.is_distributed(self.session).await.unwrap_or_default();
         let rows = self
             .session
@@ -220,7 +235,7 @@ impl Inspection<'_> {
 }
 
 impl FamilyStatus {
-    fn blank(family: &Family, now: Moment, glance: Option<&Glance>) -> Self {
+    fn blank(family: &Family, now: Moment, row: Option<&FamilyRow>) -> Self {
         let spec = &family.spec;
         Self {
             name: spec.name.clone(),
@@ -228,9 +243,11 @@ impl FamilyStatus {
             interval: spec.interval,
             retention: spec.retention,
             retire: spec.retire,
+            rules: spec.rules(),
+            missing_rules: Vec::new(),
             refused: None,
-            ticked_at: glance.and_then(|glance| glance.ticked_at),
-            creation_trouble: glance.and_then(|glance| glance.trouble.clone()),
+            ticked_at: row.and_then(|row| row.ticked_at),
+            creation_trouble: row.and_then(|row| row.trouble.clone()),
             covered_until: now,
             buckets: Vec::new(),
             to_create: Vec::new(),
@@ -238,39 +255,5 @@ impl FamilyStatus {
             notices: Vec::new(),
             expired_strays: None,
         }
-    }
-}
-
-/// The tables that pg_partman manages.
-#[derive(Default)]
-struct Partman {
-    /// As it stores them: schema and name, without quotes.
-    tables: Vec<String>,
-    unreadable: bool,
-}
-
-impl Partman {
-    async fn read(session: &Session) -> Result<Self> {
-        let mut partman = Self::default();
-        for config in session.rows(sql!("partman_find_config"), &[]).await? {
-            let rows: Option<Vec<Row>> = match config.get("readable") {
-                true => session.db.query_typed(&ddl::partman_tables(&name_in(&config)), &[]).await.ok(),
-                false => None,
-            };
-            partman.unreadable |= rows.is_none();
-            partman.tables.extend(rows.iter().flatten().filter_map(|row| row.get::<_, Option<String>>(0)));
-        }
-        Ok(partman)
-    }
-
-    fn notice(&self, table: &Table) -> Option<Problem> {
-        let found = if self.tables.contains(&format!("{}.{}", table.name.schema.as_str(), table.name.name.as_str())) {
-            "pg_partman also manages this table, and drops without regard to guards and holds"
-        } else if self.unreadable {
-            "pg_partman is installed and may manage this table too, but this role cannot read its part_config"
-        } else {
-            return None;
-        };
-        Some(Problem::new(found, "delete the table's row from part_config"))
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::session::Session;
-use crate::table::Table;
-use crate::visit::Family;
-use crate::{ConfigError, Engine, Error, Result};
+use crate::catalog::{Reads, Table};
+use crate::db::Session;
+use crate::model::{ConfigError, Error, Result, Rule};
+use crate::registry::families;
+use crate::retire::reads_parent;
+use crate::schedule::{Engine, Family};
 
 impl Engine {
     /// Checks each family's table, key, time zone and guards against the database, and returns the
@@ -52,13 +54,23 @@ impl Engine {
         }
         let table = Table::describe(session, &family.spec).await?;
         if migrated {
-            family.steps(session, &self.settings, &table, None).refuse_rivals().await?;
+            families::refuse_rivals(session, &family.spec, &table).await?;
         }
         for guard in &family.spec.guards {
             session.run("BEGIN READ ONLY").await?;
-            let validated = guard.validate(&session.db, &table.name).await;
+            let validated = guard.validate(session, &table.name).await;
+            let key = match guard.rule() {
+                Rule::Unfinished(_) => Some("unfinished"),
+                Rule::Guard(_) => Some("guard"),
+                _ => None,
+            };
+            let key = key.filter(|_| validated.is_ok() && family.spec.grace.is_some());
+            let unsound = key.is_some() && Reads::so_far(session, &table).await?.parent;
             session.run("ROLLBACK").await?;
             validated?;
+            if let Some(key) = key.filter(|_| unsound) {
+                return Err(ConfigError::new(None, key, reads_parent(&table.name)).into());
+            }
         }
         Ok(table)
     }

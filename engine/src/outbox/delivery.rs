@@ -12,8 +12,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, accepts, to_sql_checked};
 
 use super::{Item, Queue};
-use crate::sweep::{IDLE_MARGIN, query};
-use crate::{BoxError, Error, Result, Swept, Walk};
+use crate::db::query;
+use crate::model::{BoxError, Error, Result};
+use crate::sweep::{IDLE_MARGIN, Swept, Walk};
 
 /// After this long a turn starts no more batches, since other kinds and new holds wait for it.
 const START_BATCHES_FOR: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::OnceCell;
 
 use super::{Handler, Item};
-use crate::BoxError;
+use crate::model::BoxError;
 
 /// The requests in flight for one batch.
 const CONCURRENCY: usize = 32;

@@ -9,9 +9,9 @@ use time::OffsetDateTime;
 
 use super::cursors::Cursors;
 use super::{Handler, Item, delivery};
-use crate::spec::within;
-use crate::sweep::{count, query};
-use crate::{BoxError, Cadence, ConfigError, Counted, Moment, Problem, Result, Sweep, SweepRules, Swept, Walk};
+use crate::db::query;
+use crate::model::{BoxError, ConfigError, Moment, Problem, Result, within};
+use crate::sweep::{Cadence, Counted, Sweep, SweepRules, Swept, Walk, count};
 
 const PREFIX: &str = "outbox:";
 

@@ -8,8 +8,11 @@ use serde::Serialize;
 use time::OffsetDateTime;
 use tokio_postgres::error::SqlState;
 
-use super::{Cadence, Sweep, Sweeper, catch_panic, count, query};
-use crate::{Error, Finding, FindingKind, Moment, Result, Schema, Tolerance, outbox};
+use super::{Cadence, Sweep, Sweeper, catch_panic, count};
+use crate::db::query;
+use crate::model::{Error, Finding, FindingKind, Moment, Result, Tolerance};
+use crate::outbox;
+use crate::registry::Schema;
 
 /// A kind's own count of its backlog. A plain number converts into one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -16,8 +16,8 @@ use tokio_postgres::types::Type;
 use self::table::{ConfiguredFamilies, Table};
 use self::targets::Targets;
 use super::{Cadence, Counted, Sweep, SweepRules, Swept, Walk, count};
-use crate::guard::prepare;
-use crate::{BoxError, ConfigError, Error, FamilySpec, Problem, Result};
+use crate::model::{BoxError, ConfigError, Error, FamilySpec, Problem, Result};
+use crate::retire::prepare;
 
 /// Deletes the rows that meet a condition from any table with a primary key.
 ///

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use deadpool_postgres::ClientWrapper;
 
-use super::query;
-use crate::{Error, Result};
+use crate::db::query;
+use crate::model::{Error, Result};
 
 /// A condition for the rows of `tables` that no legal hold may cover. The caller has locked them, so
 /// that none is attached to a held family meanwhile.

@@ -7,7 +7,7 @@ use metrics::counter;
 use serde::Serialize;
 
 use super::Swept;
-use crate::printable;
+use crate::model::printable;
 
 /// What one pass, or one [`crate::Sweeper::run_once`], did.
 #[derive(Clone, Debug, Default, Serialize)]

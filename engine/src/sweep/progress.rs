@@ -6,7 +6,7 @@ use time::OffsetDateTime;
 use tokio_postgres::Row;
 
 use super::Cadence;
-use crate::Moment;
+use crate::model::Moment;
 
 const PROMPT_PAUSE: Duration = Duration::from_secs(1);
 

@@ -10,15 +10,16 @@ use tokio_postgres::error::SqlState;
 
 use super::page_limit::PageLimit;
 use super::transaction::{Outcome, PageTransaction, PassState};
-use super::{Cadence, Pass, Sweep, SweepSettings, SweepTally, catch_panic, query};
-use crate::Result;
+use super::{Cadence, Pass, Sweep, SweepSettings, SweepTally, catch_panic};
+use crate::db::{Connection, query};
+use crate::model::Result;
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
 /// What survives from pass to pass.
 #[derive(Default)]
 pub(super) struct SweeperState {
-    pub(super) db: Option<ClientWrapper>,
+    pub(super) db: Option<Connection>,
     /// The enabled kinds.
     pub(super) kinds: Vec<Kind>,
     next: usize,

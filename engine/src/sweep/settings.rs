@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::spec::within;
-use crate::{Clock, ConfigError};
+use crate::model::{Clock, ConfigError, within};
 
 pub(super) const MAX_PAGE_SIZE: u32 = 100_000;
 

@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deadpool_postgres::{ClientWrapper, Pool};
+use deadpool_postgres::Pool;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::pass::PassLog;
 use super::scheduler::{Caller, Kind, Observer, Scheduler, SweeperState};
-use super::{Pass, Sweep, SweepSettings, SweepTally, catch_panic, query};
-use crate::{ConfigError, Error, Problem, Result, Schema, connection, printable};
+use super::{Pass, Sweep, SweepSettings, SweepTally, catch_panic};
+use crate::db::{Connection, query, wait_for_database};
+use crate::model::{ConfigError, Error, Problem, Result, printable};
+use crate::registry::Schema;
 
 /// How much longer than its own limit a turn may be silent before the server ends its session.
 pub(crate) const IDLE_MARGIN: Duration = Duration::from_secs(5);
@@ -78,7 +80,7 @@ impl Sweeper {
     }
 
     /// Passes until `shutdown` completes, and keeps the backlog gauges current. It rides out
-    /// outages; the errors are [`Error::NotMigrated`], [`Error::SchemaTooNew`] and
+    /// outages, and idles on a later release's schema. The errors are [`Error::NotMigrated`] and
     /// [`Error::TransactionPooler`].
     pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<()> {
         tokio::select! {
@@ -90,21 +92,10 @@ impl Sweeper {
     }
 
     async fn pass_forever(&self) -> Error {
-        let mut outage = SHORTEST_SLEEP;
         loop {
-            match self.logged_pass(Caller::Run, &mut |_| {}).await {
-                Ok(pass) => {
-                    outage = SHORTEST_SLEEP;
-                    sleep(pass.again_in.max(SHORTEST_SLEEP)).await;
-                }
-                Err(error @ (Error::NotMigrated { .. } | Error::SchemaTooNew { .. } | Error::TransactionPooler)) => {
-                    return error;
-                }
-                Err(error) => {
-                    outage = (outage * 4).min(LONGEST_SLEEP);
-                    tracing::warn!("the sweeper cannot work, and tries again in {outage:?}: {error}");
-                    sleep(outage).await;
-                }
+            match wait_for_database(|| async { self.logged_pass(Caller::Run, &mut |_| {}).await }).await {
+                Ok(pass) => sleep(pass.again_in.max(SHORTEST_SLEEP)).await,
+                Err(error) => return error,
             }
         }
     }
@@ -165,8 +156,8 @@ impl Sweeper {
         Ok(())
     }
 
-    pub(super) async fn connect(&self) -> Result<ClientWrapper> {
-        let db = connection::open(&self.pool).await?;
+    pub(super) async fn connect(&self) -> Result<Connection> {
+        let db = Connection::open(&self.pool).await?;
         let SweepSettings { statement_timeout, lock_timeout, .. } = self.settings;
         let [statement, lock, idle] = [statement_timeout, lock_timeout, statement_timeout + IDLE_MARGIN]
             .map(|limit| limit.as_millis().to_string());

@@ -9,8 +9,9 @@ use time::OffsetDateTime;
 use super::page_limit::PageLimit;
 use super::progress::Progress;
 use super::savepoint::{self, RolledBack};
-use super::{Cadence, Sweep, SweepRules, SweepSettings, Swept, Walk, query};
-use crate::{Moment, Result};
+use super::{Cadence, Sweep, SweepRules, SweepSettings, Swept, Walk};
+use crate::db::query;
+use crate::model::{Moment, Result};
 
 /// How a turn ended.
 pub(super) enum Outcome {

@@ -2,16 +2,15 @@
 
 use std::sync::{Arc, Mutex};
 
-use pgretire::{BoxError, Bucket, Clock, Engine, Guard, Outcome, SqlGuard, Unfinished, Verdict, async_trait};
+use pgretire::{BoxError, Bucket, Clock, Engine, Grace, Guard, Outcome, SqlGuard, Unfinished, Verdict, async_trait};
 use pgretire_tests::pool;
 use tokio_postgres::Client;
 
 use crate::fixture::{Fixture, drain, guard_words, outcomes, spec, week};
 
 #[tokio::test]
-async fn a_condition_that_reads_the_parent_through_a_function_lets_nothing_go_and_status_says_so() {
-    // With this setting the planner locks the parent too, so the read shows only after the detach.
-    for (exclusion, fences) in [("partition", false), ("on", true)] {
+async fn a_condition_that_reads_the_parent_through_a_function_keeps_its_bucket_attached_until_the_drop() {
+    for exclusion in ["partition", "on"] {
         let f = Fixture::new().await;
         f.db.run(&format!(
             "CREATE FUNCTION is_open(int) RETURNS boolean LANGUAGE plpgsql
@@ -20,12 +19,15 @@ async fn a_condition_that_reads_the_parent_through_a_function_lets_nothing_go_an
             f.db.name()
         ))
         .await;
-        let family = spec().guard(Unfinished::new("is_open(id)"));
-        let engine = Engine::new(pool(&f.db.url(), 4), vec![family], f.settings()).unwrap();
+        let engine = |family| Engine::new(pool(&f.db.url(), 4), vec![family], f.settings()).unwrap();
         f.go_to(week(3));
-        assert_eq!(outcomes(&engine.tick().await.unwrap()).contains(&Outcome::Fenced), fences);
-        assert_eq!(f.visible().await.len(), 8);
-        let prospect = format!("{:?}", engine.status().await.unwrap().families[0].buckets[0].prospect);
+        let tick = engine(spec().guard(Unfinished::new("is_open(id)"))).tick().await.unwrap();
+        assert_eq!(outcomes(&tick), [Outcome::Fenced, Outcome::Confirmed, Outcome::Retired]);
+
+        f.go_to(week(4));
+        let engine = engine(spec().guard(Unfinished::new("is_open(id)")).grace(Grace::Forever));
+        assert!(guard_words(&engine.tick().await.unwrap()).contains("it reads public.events"));
+        let prospect = format!("{:?}", engine.status().await.unwrap().families[0].buckets[1].prospect);
         assert!(prospect.contains("it reads public.events"), "{prospect}");
     }
 }
@@ -56,6 +58,7 @@ async fn an_error_that_quotes_a_row_is_shown_without_it() {
         [("complain(name)", "complain"), ("to_tsquery(name) IS NULL", "tsquery"), ("name::bool", "bool")]
     {
         let engine = f.engine(spec().guard(SqlGuard::new(format!("SELECT {test} FROM jobs"))));
+        engine.shorten("events", true).await.unwrap();
         let words = guard_words(&engine.tick().await.unwrap());
         assert!(words.contains(shown) && !words.contains("secret"), "{words}");
     }

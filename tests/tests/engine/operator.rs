@@ -9,7 +9,7 @@ use crate::fixture::{Fixture, bounds, drain, keeping, outcomes, spec, week};
 
 #[tokio::test]
 async fn a_hold_placed_after_any_step_keeps_the_bucket_or_says_that_it_had_gone() {
-    for steps in 0..=3 {
+    for steps in 0..=4 {
         let f = Fixture::new().await;
         let engine = f.engine(spec());
         f.go_to(week(3));
@@ -17,7 +17,7 @@ async fn a_hold_placed_after_any_step_keeps_the_bucket_or_says_that_it_had_gone(
             engine.step().await.unwrap();
         }
         let placed = engine.hold(Some("events"), bounds(0), "audit").await.unwrap();
-        let gone = usize::from(steps == 3);
+        let gone = usize::from(steps == 4);
         assert_eq!((placed.kept.len(), placed.gone.len()), (1 - gone, gone), "after {steps} steps");
         assert_eq!(drain(&engine).await, 0);
         assert_eq!(f.visible().await.len(), 8 - gone);

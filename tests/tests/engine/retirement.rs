@@ -21,10 +21,11 @@ async fn a_held_bucket_does_not_block_later_ones_and_goes_when_its_work_is_done(
 }
 
 #[tokio::test]
-async fn a_row_that_slips_in_after_the_fence_brings_the_bucket_back() {
+async fn a_row_that_slips_in_before_the_seal_brings_the_bucket_back() {
     for variant in ["plain", "grace", "default partition"] {
         let f = Fixture::new().await;
-        let mut spec = spec().guard(unfinished());
+        f.db.run("CREATE TABLE jobs ()").await;
+        let mut spec = spec().guard(unfinished()).guard(SqlGuard::new("SELECT EXISTS (TABLE jobs)"));
         match variant {
             "grace" => spec = spec.grace("7 days".parse().unwrap()),
             "default partition" => f.db.run("CREATE TABLE rest PARTITION OF events DEFAULT").await,
@@ -32,15 +33,15 @@ async fn a_row_that_slips_in_after_the_fence_brings_the_bucket_back() {
         }
         let engine = f.engine(spec);
         f.go_to(week(3));
-        assert_eq!(outcomes(&engine.step().await.unwrap()), [Outcome::Fenced]);
-        let writer = f.db.begin("INSERT INTO events VALUES (100, '2026-01-06', 'running')").await;
+        // The second guard waits, so the row arrives after `unfinished` has let the bucket go.
+        let writer = f.db.begin("LOCK jobs").await;
         let commit = async {
             f.db.wait_until_blocked_by(writer.pid().await).await;
-            writer.run("COMMIT").await;
+            writer.run("INSERT INTO events VALUES (100, '2026-01-06', 'running'); COMMIT").await;
         };
         let tick = tokio::join!(engine.tick(), commit).0.unwrap();
         assert!(
-            matches!(outcomes(&tick)[..], [.., Outcome::Restored, Outcome::Held(Held::Guard(_))]),
+            matches!(outcomes(&tick)[..], [Outcome::Fenced, Outcome::Restored, Outcome::Held(Held::Guard(_))]),
             "{variant}: {tick:?}"
         );
         assert_eq!(f.visible().await, [0, 1, 2, 3, 4, 5, 6, 7, 100], "{variant}");
@@ -53,10 +54,6 @@ async fn a_guard_gives_its_own_words_and_doubt_keeps_the_bucket() {
     let f = Fixture::new().await;
     f.db.run("CREATE TABLE jobs (secret text); INSERT INTO jobs VALUES ('hunter2');").await;
     f.db.run("CREATE FUNCTION wipe() RETURNS boolean LANGUAGE sql AS 'DELETE FROM jobs; SELECT false'").await;
-    f.db.run(
-        "CREATE FUNCTION peek() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN PERFORM FROM events; RETURN false; END'",
-    )
-    .await;
     f.go_to(week(3));
     for (guard, words) in [
         ("SELECT true, 'export ' || $1::date || ' is running';", "export 2026-01-05 is running"),
@@ -64,15 +61,17 @@ async fn a_guard_gives_its_own_words_and_doubt_keeps_the_bucket() {
         ("VALUES (false), (NULL)", "NULL"),
         ("SELECT false WHERE false", "no row"),
         ("SELECT wipe()", "read-only"),
-        ("SELECT peek()", "reads public.events"),
         ("SELECT secret::int > 0 FROM jobs", "invalid input syntax"),
     ] {
         let engine = f.engine(spec().guard(SqlGuard::new(guard)));
         assert_eq!(engine.validate().await.unwrap(), []);
+        engine.shorten("events", true).await.unwrap();
         let found = guard_words(&engine.tick().await.unwrap());
         assert!(found.contains(words) && !found.contains("hunter2"), "{guard}: {found}");
     }
-    assert_eq!(drain(&f.engine(spec().guard(SqlGuard::new("SELECT false -- nothing")))).await, 1);
+    let engine = f.engine(spec().guard(SqlGuard::new("SELECT false -- nothing")));
+    engine.shorten("events", true).await.unwrap();
+    assert_eq!(drain(&engine).await, 1);
 }
 
 #[tokio::test]
@@ -97,6 +96,8 @@ async fn guards_that_could_never_work_are_refused() {
         "SELECT count(*) > 0 FROM all_events",
     ];
     let conditions = ["nope", "id", "false) OR (false", "false; DROP TABLE jobs", "id IN (SELECT id FROM events)"];
+    // Reading the parent is unsound only with a grace.
+    let spec = || spec().grace(Grace::Forever);
     let guards = guards.map(|sql| (sql, "guard", spec().guard(SqlGuard::new(sql))));
     for (sql, key, spec) in
         guards.into_iter().chain(conditions.map(|sql| (sql, "unfinished", spec().guard(Unfinished::new(sql)))))
@@ -131,13 +132,21 @@ async fn a_grace_keeps_the_detached_table_and_is_not_cut_short_by_another_engine
     let end = week(3) + time::Duration::days(6);
     assert_eq!(
         outcomes(&tick),
-        [Outcome::Fenced, Outcome::Detached, Outcome::Rechecked, Outcome::Held(Held::Grace(end.into()))]
+        [
+            Outcome::Fenced,
+            Outcome::Confirmed,
+            Outcome::Detached,
+            Outcome::GraceBegan,
+            Outcome::Held(Held::Grace(end.into()))
+        ]
     );
     let graceless = f.engine(spec());
     assert_eq!(drain(&graceless).await, 0);
     assert_eq!(f.db.value::<i32>("SELECT id FROM w0").await, 0);
     f.go_to(end);
-    assert_eq!(drain(&graceless).await, 1);
+    assert_eq!(drain(&graceless).await, 0);
+    let tick = f.engine(spec().grace("6 days".parse().unwrap())).tick().await.unwrap();
+    assert_eq!(outcomes(&tick), [Outcome::Sealed, Outcome::Confirmed, Outcome::Retired]);
 }
 
 #[tokio::test]
@@ -145,8 +154,9 @@ async fn a_table_that_takes_a_detached_tables_name_is_never_dropped() {
     let f = Fixture::new().await;
     let engine = f.engine(spec());
     f.go_to(week(3));
-    engine.step().await.unwrap();
-    assert_eq!(outcomes(&engine.step().await.unwrap()), [Outcome::Detached]);
+    for outcome in [Outcome::Fenced, Outcome::Confirmed, Outcome::Detached] {
+        assert_eq!(outcomes(&engine.step().await.unwrap()), [outcome]);
+    }
     f.db.run("ALTER TABLE w0 RENAME TO evidence; CREATE TABLE w0 ()").await;
     let tick = engine.tick().await.unwrap();
     assert!(matches!(outcomes(&tick)[..], [Outcome::Retired, Outcome::Notice(_)]), "{tick:?}");
@@ -221,8 +231,9 @@ async fn an_engine_that_may_not_cancel_steps_aside_by_closing_its_connection() {
     f.db.run("ALTER TABLE events ADD FOREIGN KEY (id) REFERENCES files").await;
     let engine = f.engine(spec());
     f.go_to(week(3));
-    engine.step().await.unwrap();
-    engine.step().await.unwrap();
+    for _ in 0..3 {
+        engine.step().await.unwrap();
+    }
     let reader = f.db.begin("SELECT FROM files").await;
     let queue_behind = async {
         f.db.wait_until_blocked_by(reader.pid().await).await;

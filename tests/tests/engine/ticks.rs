@@ -16,7 +16,7 @@ async fn a_bucket_goes_at_its_due_date_and_not_a_microsecond_sooner() {
     assert_eq!(engine.tick().await.unwrap().events, []);
     f.go_to(week(3));
     let tick = engine.tick().await.unwrap();
-    assert_eq!(outcomes(&tick), [Outcome::Fenced, Outcome::Detached, Outcome::Retired]);
+    assert_eq!(outcomes(&tick), [Outcome::Fenced, Outcome::Confirmed, Outcome::Detached, Outcome::Retired]);
     assert_eq!(tick.again, Duration::ZERO);
     assert!(!f.exists("w0").await);
     assert_eq!([f.state(0).await, f.state(1).await, f.state(50).await], ["retired", "active", "missing"]);

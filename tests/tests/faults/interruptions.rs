@@ -27,11 +27,12 @@ enum Act {
 }
 
 const FENCE: Act = Step("Fenced");
+const CONFIRM: Act = Step("Confirmed");
 const DETACH: Act = Step("Detached");
 const DEFAULT: Act = Run("CREATE TABLE strays PARTITION OF events DEFAULT");
 const GRACE: Act = Run("UPDATE pgretire.bucket_notes SET grace_until = 'infinity' WHERE keep_until < '2030-01-09'");
-/// A row that arrives after the fence, from a writer that does not call `admit`.
-const LATE_WORK: Act = Run("UPDATE week1 SET done = false");
+/// Work that arrives after the fence, from a writer that does not call `admit`.
+const LATE_WORK: Act = Run("INSERT INTO jobs DEFAULT VALUES");
 const READ_PARENT: Act = WaitBehind("LOCK ONLY events IN ACCESS SHARE MODE");
 const READ_WEEK: Act = WaitBehind("LOCK week1 IN ACCESS SHARE MODE");
 const READ_FILES: Act = WaitBehind("LOCK files IN ACCESS SHARE MODE");
@@ -48,28 +49,33 @@ const POINTS: &[(&str, &[Act])] = &[
     ("the claim waits for an admitted writer", &[WaitBehind("SELECT pgretire.admit('events', '2030-01-01')")]),
     ("the claim waits for a row lock", &[WaitBehind("SELECT FROM pgretire.buckets FOR SHARE")]),
     ("after the fence", &[FENCE]),
+    ("the guard waits under the seal", &[FENCE, STOP_GUARD]),
+    ("after the confirmation", &[FENCE, CONFIRM]),
     ("DETACH waits to start", &[FENCE, WaitBehind("LOCK ONLY events IN SHARE UPDATE EXCLUSIVE MODE")]),
     ("DETACH waits for a reader", &[FENCE, READ_PARENT]),
     ("DETACH waits for the partition", &[FENCE, READ_WEEK]),
     ("DETACH waits for a referenced table", &[FENCE, WRITE_FILES]),
     ("the detach is pending", &[FENCE, Act::LeavePending]),
     ("FINALIZE waits", &[FENCE, Act::LeavePending, READ_WEEK]),
-    ("after the detach", &[FENCE, DETACH]),
-    ("the drop waits for the table", &[FENCE, DETACH, READ_WEEK]),
-    ("the last guard waits", &[FENCE, DETACH, STOP_GUARD]),
-    ("the completion waits", &[FENCE, DETACH, WaitBehind("LOCK completions")]),
-    ("DROP waits, after the completion", &[FENCE, DETACH, READ_FILES]),
-    ("after the drop", &[FENCE, DETACH, Step("Retired")]),
+    ("after the detach", &[FENCE, CONFIRM, DETACH]),
+    ("the drop waits for the table", &[FENCE, CONFIRM, DETACH, READ_WEEK]),
+    ("the last guard waits", &[FENCE, CONFIRM, DETACH, STOP_GUARD]),
+    ("the completion waits", &[FENCE, CONFIRM, DETACH, WaitBehind("LOCK completions")]),
+    ("DROP waits, after the completion", &[FENCE, CONFIRM, DETACH, READ_FILES]),
+    ("after the drop", &[FENCE, CONFIRM, DETACH, Step("Retired")]),
     ("with a DEFAULT partition: after the fence", &[DEFAULT, FENCE]),
     ("with a DEFAULT partition: the drop waits", &[DEFAULT, FENCE, READ_PARENT]),
-    ("in a grace: the guard waits", &[FENCE, GRACE, DETACH, STOP_GUARD]),
-    ("in a grace: after the guard", &[FENCE, GRACE, DETACH, Step("Rechecked")]),
-    ("restoring: in a grace", &[FENCE, GRACE, DETACH, LATE_WORK]),
-    ("restoring: before", &[FENCE, DETACH, LATE_WORK]),
+    ("in a grace: lifting the seal waits", &[FENCE, GRACE, CONFIRM, DETACH, READ_WEEK]),
+    ("in a grace: without the seal", &[FENCE, GRACE, CONFIRM, DETACH, Step("GraceBegan")]),
+    ("in a grace: a plain DETACH waits", &[DEFAULT, FENCE, GRACE, READ_PARENT]),
+    ("restoring: under the seal", &[FENCE, LATE_WORK]),
+    ("restoring: lifting the seal waits", &[FENCE, LATE_WORK, READ_WEEK]),
+    ("restoring: in a grace", &[FENCE, GRACE, CONFIRM, DETACH, LATE_WORK]),
+    ("restoring: before", &[FENCE, CONFIRM, DETACH, LATE_WORK]),
     ("restoring: the detach is pending", &[FENCE, Act::LeavePending, LATE_WORK]),
     (
         "restoring: ATTACH waits",
-        &[FENCE, DETACH, LATE_WORK, WaitBehind("LOCK ONLY events IN SHARE UPDATE EXCLUSIVE MODE")],
+        &[FENCE, CONFIRM, DETACH, LATE_WORK, WaitBehind("LOCK ONLY events IN SHARE UPDATE EXCLUSIVE MODE")],
     ),
 ];
 
@@ -119,7 +125,7 @@ async fn the_server_frees_the_application_from_a_frozen_process_which_carries_on
     site::set_up(&db, 1).await;
     let mut victim = Victim::in_process(&db, 0, SIGKILL_TEST);
     let mut waiting = None;
-    for act in [FENCE, DETACH, READ_FILES] {
+    for act in [FENCE, CONFIRM, DETACH, READ_FILES] {
         waiting = play(&db, &mut victim, act).await;
     }
     victim.signal(Signal::SIGSTOP);
@@ -177,7 +183,8 @@ async fn strike(server: &Arc<Server>, fault: Fault, point: &str, acts: &[Act]) {
     if point.starts_with("in a grace") {
         settle(&rescuer).await;
         assert!(
-            db.value::<bool>("SELECT EXISTS (TABLE week1) AND bool_or(rechecked) FROM pgretire.bucket_notes").await
+            db.value::<bool>("SELECT EXISTS (TABLE week1) AND bool_or(stage = 'grace') FROM pgretire.bucket_notes")
+                .await
         );
         rescuer.shorten("events", true).await.unwrap();
     }

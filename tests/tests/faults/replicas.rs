@@ -22,7 +22,7 @@ async fn eight_engines_share_one_backlog_and_do_each_thing_once() {
 #[tokio::test]
 async fn a_promoted_standby_finishes_a_retirement_from_any_step() {
     let primary = TestDb::dedicated(Options::default()).await;
-    for (steps, pending) in [(1, false), (1, true), (2, false), (3, false)] {
+    for (steps, pending) in [(1, false), (1, true), (2, false), (3, false), (4, false)] {
         let db = TestDb::on(primary.server()).await;
         site::set_up(&db, 2).await;
         let standby = db.standby().await;
@@ -38,7 +38,7 @@ async fn a_promoted_standby_finishes_a_retirement_from_any_step() {
         db.run("INSERT INTO files VALUES (1)").await;
         standby.wait_until("SELECT EXISTS (SELECT FROM files)").await;
         let state = "SELECT state FROM pgretire.buckets WHERE table_name = 'week1'";
-        assert_eq!(standby.value::<String>(state).await, if steps < 3 { "retiring" } else { "retired" });
+        assert_eq!(standby.value::<String>(state).await, if steps < 4 { "retiring" } else { "retired" });
 
         let tick = second.tick().await.unwrap();
         assert!(tick.standby && tick.events.is_empty(), "{tick:?}");

@@ -38,13 +38,11 @@ async fn a_distributed_table_retires_without_a_concurrent_detach() {
 }
 
 #[tokio::test]
-async fn a_grace_is_refused_on_a_distributed_table_but_not_on_a_local_one_beside_it() {
+async fn a_grace_on_a_distributed_table_is_a_plain_detach() {
     let site = distributed().await;
-    site.configure(format!("{}grace = \"7 days\"", daily("local")));
+    site.configure(format!("{}grace = \"7 days\"\n{DAILY}grace = \"7 days\"", daily("local")));
     site.maintain().await.exits(0);
-    assert_eq!((site.days("local").await, site.exists("local_m40").await), (RECENT.to_vec(), true));
-
-    site.configure(format!("{DAILY}grace = \"7 days\""));
-    site.pgretire("run --once").await.says(&["grace", "Citus"]);
-    assert_eq!(site.days("t").await[..2], [-40, -39]);
+    for table in ["t", "local"] {
+        assert_eq!((site.days(table).await, site.exists(&format!("{table}_m40")).await), (RECENT.to_vec(), true));
+    }
 }

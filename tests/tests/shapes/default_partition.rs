@@ -136,15 +136,6 @@ async fn expired_rows_in_the_default_partition_are_reported_and_kept() {
     assert_eq!(site.days("t").await, RECENT);
 }
 
-#[tokio::test]
-async fn a_grace_is_refused_beside_a_default_partition() {
-    let site = with_default(Deployment::new().await).await;
-    site.pgretire("migrate").await.exits(0);
-    site.configure(format!("{DAILY}grace = \"7 days\""));
-    site.pgretire("run --once").await.says(&["grace", "DEFAULT"]);
-    assert_eq!(site.days("t").await[0], -40);
-}
-
 /// Makes day 4 for a stray row under `publication`, and returns the exit code and the subscriber's copies of it.
 async fn replicate(publication: &str) -> (Option<i32>, i64) {
     let site =

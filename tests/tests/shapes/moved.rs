@@ -37,7 +37,7 @@ async fn assert_carries_on(site: &Deployment, days: &[i32]) {
 
 #[tokio::test]
 async fn a_retirement_carries_on_in_another_server_from_every_step() {
-    for steps in 0..=3 {
+    for steps in 0..=4 {
         let site = table_with(&[-40, -39]).await;
         site.pgretire("migrate").await.exits(0);
         let spec = FamilySpec::new("t", "public.t", Interval::Day, "30 days".parse().unwrap()).retire(true);
@@ -46,7 +46,7 @@ async fn a_retirement_carries_on_in_another_server_from_every_step() {
         for _ in 0..steps {
             engine.step().await.unwrap();
         }
-        assert_eq!(site.fences().await, [0, 1, 1, 0][steps]);
+        assert_eq!(site.fences().await, [0, 1, 1, 1, 0][steps]);
         let site = moved(&site).await;
         assert_carries_on(&site, &RECENT).await;
         assert!(!site.exists("t_m40").await, "after {steps} steps");

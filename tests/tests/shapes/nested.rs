@@ -42,9 +42,11 @@ async fn a_key_that_references_the_table_above_holds_a_day_and_survives() {
 }
 
 #[tokio::test]
-async fn a_guard_that_reads_the_table_above_is_refused() {
+async fn a_guard_that_reads_the_table_above_is_refused_with_a_grace() {
     let site = nested().await;
-    site.configure(format!("{DAILY}guard = 'SELECT count(*) > 0 FROM tenants WHERE at >= $1 AND at < $2'"));
+    site.configure(format!(
+        "{DAILY}grace = '1 day'\nguard = 'SELECT count(*) > 0 FROM tenants WHERE at >= $1 AND at < $2'"
+    ));
     site.pgretire("migrate").await.exits(2).says(&["families.t.guard", "use `unfinished`"]);
 }
 

@@ -5,8 +5,8 @@
 
 use deadpool_postgres::ClientWrapper;
 
-use crate::sweep::query;
-use crate::{Error, Result, TableName};
+use crate::db::query;
+use crate::model::{Error, Result, TableName};
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Hidden {

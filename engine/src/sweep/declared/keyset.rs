@@ -8,8 +8,8 @@ use deadpool_postgres::ClientWrapper;
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::Row;
 
-use crate::sweep::query;
-use crate::{Ident, Result};
+use crate::db::query;
+use crate::model::{Ident, Result};
 
 struct Column {
     name: Ident,
@@ -131,7 +131,10 @@ impl Keyset {
         }
         let values: Vec<String> = query(db, "SELECT $1::text::text[]", &[&key]).await?[0].try_get(0)?;
         if values.len() != self.0.len() {
-            return Err(crate::Error::refused("the primary key changed during a pass", "the next pass starts afresh"));
+            return Err(crate::model::Error::refused(
+                "the primary key changed during a pass",
+                "the next pass starts afresh",
+            ));
         }
         Ok(values)
     }

@@ -4,8 +4,8 @@ use deadpool_postgres::ClientWrapper;
 
 use super::keyset::Keyset;
 use super::wrong;
-use crate::sweep::query;
-use crate::{FamilySpec, Result, TableName};
+use crate::db::query;
+use crate::model::{FamilySpec, Result, TableName};
 
 /// The configured families, which may not be registered yet.
 #[derive(Clone, Debug)]

@@ -1,0 +1,219 @@
+//! What the operator's calls return.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Bounds, BucketState, Held, Interval, Moment, Period, Problem, Rule, TableName, printable};
+
+/// Every family as it stands, and what a run would do now.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The engine's clock.
+    pub now: Moment,
+    /// Whether the `pgretire` schema is installed. Only a plan can do without.
+    pub migrated: bool,
+    /// Whether the server is a standby.
+    pub standby: bool,
+    /// The families, in the order in which the engine was given them.
+    pub families: Vec<FamilyStatus>,
+    /// The legal holds, oldest first.
+    pub holds: Vec<Hold>,
+}
+
+/// One family as it stands.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FamilyStatus {
+    /// Its name.
+    pub name: String,
+    /// Its table, as the spec spells it.
+    pub table: String,
+    /// The width of new buckets.
+    pub interval: Interval,
+    /// How long a bucket stays after its upper bound.
+    pub retention: Period,
+    /// The enable flag.
+    pub retire: bool,
+    /// The rules in force: those that the registry holds, and this engine's own.
+    pub rules: Vec<Rule>,
+    /// The rules in force that this engine lacks. While there are any, it drops nothing here.
+    pub missing_rules: Vec<Rule>,
+    /// Why the engine cannot work on it at all. It then lists no buckets.
+    pub refused: Option<String>,
+    /// When an engine last looked at it, to within a minute.
+    pub ticked_at: Option<Moment>,
+    /// The first instant, from now on, that no partition covers.
+    pub covered_until: Moment,
+    /// Its buckets, oldest first.
+    pub buckets: Vec<BucketStatus>,
+    /// The ranges for which a run would create partitions.
+    pub to_create: Vec<Bounds>,
+    /// Where the registry and the catalog disagree in a way that no run mends.
+    pub disagreements: Vec<Problem>,
+    /// Whatever else an operator should know, such as that pg_partman manages the table too.
+    pub notices: Vec<Problem>,
+    /// The notice that explains short coverage.
+    #[serde(skip)]
+    pub(crate) creation_trouble: Option<String>,
+    /// The one notice that fails a check.
+    #[serde(skip)]
+    pub(crate) expired_strays: Option<Problem>,
+}
+
+/// One bucket as it stands.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BucketStatus {
+    /// The partition.
+    pub table: TableName,
+    /// The time that it covers.
+    pub bounds: Bounds,
+    /// Its state. A partition that is yet to be adopted counts as active.
+    pub state: BucketState,
+    /// Its size with indexes. `None` if it is gone, or locked just now.
+    pub bytes: Option<i64>,
+    /// The latest of its upper bound plus the retention, its `keep_until`, and the end of a running
+    /// grace. For a retired bucket, when it went.
+    pub due_at: Moment,
+    /// What becomes of it, and why.
+    #[serde(flatten)]
+    pub prospect: Prospect,
+}
+
+/// What becomes of a bucket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "prospect", content = "detail", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Prospect {
+    /// It is within its retention.
+    Young,
+    /// It is due and nothing holds it: a run drops it, or detaches it if the family has a grace.
+    Goes,
+    /// It is past its retention and kept on purpose.
+    Held(Held),
+    /// It is due and nothing holds it, but the last try had to wait or failed.
+    Delayed {
+        /// The step and the sessions in its way, or the failure's cause.
+        cause: String,
+        /// Since when, on the server's own clock.
+        since: Moment,
+        /// How long that has been, in seconds.
+        seconds: u64,
+    },
+    /// It was retired at this date.
+    Gone(Moment),
+}
+
+/// A legal hold: nothing that overlaps it is dropped or swept.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Hold {
+    /// The number by which it is released.
+    pub id: i64,
+    /// The family that it binds. `None` binds every family and every sweep.
+    pub family: Option<String>,
+    /// The time that it covers.
+    pub bounds: Bounds,
+    /// Why it was placed.
+    pub note: String,
+    /// When it was placed.
+    pub placed_at: Moment,
+    /// The role that placed it.
+    pub placed_by: String,
+}
+
+/// A hold that now stands, and what it came too late for.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Placed {
+    /// The hold.
+    pub hold: Hold,
+    /// The buckets in its range that still exist. None of them is dropped until it is released.
+    pub kept: Vec<BucketRecord>,
+    /// The buckets in its range that had already gone.
+    pub gone: Vec<BucketRecord>,
+}
+
+/// A row of the registry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct BucketRecord {
+    /// The family's name.
+    pub family: String,
+    /// The partition.
+    pub table: TableName,
+    /// The time that it covers.
+    pub bounds: Bounds,
+    /// Its state.
+    pub state: BucketState,
+}
+
+/// A bucket that a shorter retention, or a shorter grace, lets go sooner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Shortened {
+    /// The bucket.
+    pub bucket: BucketRecord,
+    /// The date until which it was promised.
+    pub was: Moment,
+    /// Its new date.
+    pub becomes: Moment,
+    /// Whether the new date has passed, so that the next run drops it unless something holds it.
+    pub due_now: bool,
+}
+
+/// How much [`crate::Engine::check`] lets pass.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Tolerance {
+    /// How long a bucket may stay after it is due. Default: 1 day.
+    pub overdue: Duration,
+    /// How long a family may go without a tick. Default: 2 hours.
+    pub silence: Duration,
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self { overdue: Duration::from_secs(86_400), silence: Duration::from_secs(7_200) }
+    }
+}
+
+/// Something that makes [`crate::Engine::check`] fail.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The family's name.
+    pub family: String,
+    /// What kind of fault it is.
+    pub kind: FindingKind,
+    /// Which bucket, why, and what to do.
+    pub message: String,
+}
+
+/// The faults that [`crate::Engine::check`] looks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// The engine cannot work on the family.
+    Refused,
+    /// A bucket is long past due, and no flag, hold, promise or grace explains it.
+    Overdue,
+    /// Inserts are about to find no partition.
+    Coverage,
+    /// The registry and the catalog disagree.
+    Disagreement,
+    /// The registry holds rules that this engine lacks.
+    Rules,
+    /// No engine has ticked lately.
+    Silence,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", printable(&self.family), printable(&self.message))
+    }
+}

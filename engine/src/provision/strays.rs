@@ -1,0 +1,80 @@
+//! Rows that landed in the DEFAULT partition.
+
+use tokio_postgres::Row;
+
+use super::Context;
+use crate::db::{Commit, LockBudget, Stop, ddl, with_lock_budget};
+use crate::model::{Error, Moment, Problem, Range, Result, Step, TableName, literal};
+
+/// The most rows that are moved while the whole table is locked.
+const MAX_STRAYS: i64 = 10_000;
+
+/// The statement `attach`, with those that move the DEFAULT partition's rows of `range` into `table`.
+pub(crate) async fn attach_beside_default(
+    cx: Context<'_>,
+    attach: String,
+    table: &TableName,
+    range: &Range,
+    (oid, default): &(u32, TableName),
+    imminent: bool,
+) -> Result<String> {
+    let (session, parent, key) = (cx.session, &cx.table.name, &cx.table.key_column);
+    session.run(&ddl::lock_out_ddl(Some(parent), &[default])).await?;
+    let strays: i64 =
+        session.query_typed_one(&ddl::count_strays(default, key, range, MAX_STRAYS + 1), &[]).await?.get(0);
+    if strays == 0 && !imminent {
+        return Ok(attach);
+    }
+
+    let facts = session.row(sql!("default_describe"), &[&cx.table.oid, oid]).await?;
+    // Without this lock, a statement already routed to the DEFAULT partition would miss its rows or fail.
+    let lock = ddl::lock_parent(parent, "");
+    let columns = facts.get("columns");
+    let (take, insert) = (ddl::set_strays_aside(default, key, range, columns), ddl::insert_strays(table, columns));
+    Ok(match why_immovable(&facts, strays) {
+        Some(_) if strays == 0 => [lock, attach].join("; "),
+        Some(reason) => {
+            return Err(Error::refused(
+                format!("{} holds rows for {}, which cannot be moved: {reason}", default.label(), range.bounds()),
+                "move them into a partition of that range yourself, and pgretire adopts it",
+            ));
+        }
+        // Before the attach no trigger sees the rows again, but only after it does a subscriber.
+        None if facts.get("published") => [lock, take, attach, insert].join("; "),
+        None => [lock, take, insert, attach].join("; "),
+    })
+}
+
+/// No drop reaches expired rows in the DEFAULT partition, so they are reported.
+pub(super) async fn expired_strays(cx: Context<'_>, default: &TableName, horizon: Moment) -> Result<Option<Problem>> {
+    let query = ddl::has_rows_before(default, &cx.table.key_column, &literal(cx.table.key, horizon));
+    let probe = async { Ok(cx.session.probe(cx.settings.guard_timeout, &query).await?) };
+    let options = cx.lock_options(Step::Adopt, Commit::Rollback);
+    let found = match with_lock_budget(cx.session, options, &mut LockBudget::default(), probe).await {
+        Ok(Ok(true)) => format!("the DEFAULT partition {} holds expired rows", default.label()),
+        Ok(Err(error)) => {
+            format!("the DEFAULT partition {} could not be searched for expired rows: {error}", default.label())
+        }
+        Err(Stop::Failed(error)) => return Err(error),
+        Ok(Ok(false)) | Err(_) => return Ok(None),
+    };
+    Ok(Some(Problem::new(found, "no drop reaches those; delete them by hand or with a sweep")))
+}
+
+/// A move is a delete and an insert, and must not look like either to anyone.
+fn why_immovable(facts: &Row, strays: i64) -> Option<String> {
+    let named = |column| facts.get::<_, Option<&str>>(column);
+    if strays > MAX_STRAYS {
+        Some("there are more than 10,000".to_owned())
+    } else if let Some(key) = named("referencing_key") {
+        Some(format!("the foreign key {key} references the table"))
+    } else if let Some(trigger) = named("delete_trigger") {
+        Some(format!("the DELETE trigger {trigger} would fire"))
+    } else if let Some(publication) = named("blind_publication") {
+        Some(format!("the publication {publication} does not send both inserts and deletes via the partition root"))
+    } else {
+        named("insert_trigger")
+            .filter(|_| facts.get("published"))
+            .map(|trigger| format!("the INSERT trigger {trigger} would fire again"))
+    }
+}

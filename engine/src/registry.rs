@@ -1,0 +1,16 @@
+//! The `pgretire` schema: its migrations, and its rows as typed states.
+
+mod admit;
+pub(crate) mod buckets;
+mod due;
+pub(crate) mod families;
+pub(crate) mod holds;
+mod observed;
+mod schema;
+mod survey;
+
+pub use admit::{AdmitError, admit, keep_until, try_admit};
+pub(crate) use due::LiveBucket;
+pub(crate) use observed::{Observed, Placement, Stage, Trouble, TroubleKind};
+pub use schema::{Migrated, Schema};
+pub(crate) use survey::{FamilyRow, Signature, Survey};

@@ -1,0 +1,149 @@
+//! The rows of `buckets` and `bucket_notes`.
+
+use std::collections::HashMap;
+
+use tokio_postgres::Row;
+
+use super::{LiveBucket, Observed, Stage, Trouble};
+use crate::catalog::Partition;
+use crate::db::{Session, bounds_in};
+use crate::model::{Bounds, BucketRecord, BucketState, Clock, FamilySpec, Moment, Result, Rule, Shortened, TableName};
+
+/// A row of `buckets`.
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    pub id: i32,
+    pub entry: BucketRecord,
+    pub retired_at: Option<Moment>,
+    pub oid: Option<u32>,
+    pub clause: String,
+    /// Its table exists under the recorded name.
+    pub stands: bool,
+}
+
+fn entry(row: &Row) -> BucketRecord {
+    BucketRecord {
+        family: row.get("family"),
+        table: TableName::new(row.get::<_, &str>("table_schema"), row.get::<_, &str>("table_name")),
+        bounds: bounds_in(row),
+        state: BucketState::from_sql(row.get("state")),
+    }
+}
+
+fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
+}
+
+/// The family's live buckets, and its `retired` newest retired ones.
+pub(crate) async fn list(session: &Session, family: &str, retired: i64) -> Result<Vec<Record>> {
+    let rows = session.rows(sql!("bucket_list"), &[&family, &retired]).await?;
+    Ok(column(&rows, |row| Record {
+        id: row.get("id"),
+        entry: entry(row),
+        retired_at: row.get("retired_at"),
+        oid: row.get("oid"),
+        clause: row.get("bound_clause"),
+        stands: row.get("stands"),
+    }))
+}
+
+/// The family's fenced buckets, each with the end of the grace that it rests in, if it does.
+pub(crate) async fn fenced(session: &Session, family: &str, clock: &Clock) -> Result<HashMap<i32, Moment>> {
+    let rows = session.rows(sql!("bucket_list_fenced"), &[&family, &clock.now()]).await?;
+    Ok(rows.iter().map(|row| (row.get("id"), row.get("rests_until"))).collect())
+}
+
+pub(crate) async fn overlapping(session: &Session, family: Option<&str>, bounds: Bounds) -> Result<Vec<BucketRecord>> {
+    Ok(column(&session.rows(sql!("bucket_overlapping"), &[&family, &bounds.lower, &bounds.upper]).await?, entry))
+}
+
+/// Registers partitions, each with its expiry. Returns their ids by OID.
+pub(crate) async fn adopt(session: &Session, family: &str, new: &[(&Partition, Moment)]) -> Result<HashMap<u32, i32>> {
+    let (expiries, oids, clauses) =
+        (column(new, |it| it.1), column(new, |it| it.0.oid), column(new, |it| &it.0.clause));
+    let (schemas, names) = (column(new, |it| it.0.name.schema.as_str()), column(new, |it| it.0.name.name.as_str()));
+    let (lowers, uppers) = (column(new, |it| it.0.bounds.lower), column(new, |it| it.0.bounds.upper));
+    let rows = session
+        .rows(sql!("bucket_adopt"), &[&family, &expiries, &oids, &schemas, &names, &clauses, &lowers, &uppers])
+        .await?;
+    Ok(rows.iter().map(|row| (row.get("oid"), row.get("id"))).collect())
+}
+
+/// Records the partition's present name and bounds.
+pub(crate) async fn amend(
+    session: &Session,
+    id: i32,
+    Partition { name, clause, bounds, .. }: &Partition,
+) -> Result<()> {
+    let (schema, name) = (name.schema.as_str(), name.name.as_str());
+    session.rows(sql!("bucket_amend"), &[&id, &schema, &name, &clause, &bounds.lower, &bounds.upper]).await.map(drop)
+}
+
+/// Raises the promises to these expiries and to the family's grace. Returns whether all could be raised.
+pub(crate) async fn promise(session: &Session, spec: &FamilySpec, live: &[LiveBucket]) -> Result<bool> {
+    let (ids, expiries, (grace, forever)) =
+        (column(live, |it| it.id), column(live, |it| it.expires_at), spec.grace_sql());
+    Ok(session.row(sql!("bucket_promise"), &[&ids, &expiries, &grace, &forever]).await?.get(0))
+}
+
+/// Lists the promises that go beyond these expiries and the family's grace, and with `apply` lowers them.
+pub(crate) async fn shorten(
+    session: &Session,
+    spec: &FamilySpec,
+    live: &[LiveBucket],
+    clock: &Clock,
+    apply: bool,
+) -> Result<Vec<Shortened>> {
+    let (ids, expiries, (grace, forever)) =
+        (column(live, |it| it.id), column(live, |it| it.expires_at), spec.grace_sql());
+    let rows = session.rows(sql!("bucket_shorten"), &[&ids, &expiries, &grace, &forever, &clock.now(), &apply]).await?;
+    Ok(column(&rows, |row| {
+        let becomes = row.get("becomes");
+        Shortened { bucket: entry(row), was: row.get("was"), becomes, due_now: becomes <= row.get::<_, Moment>("now") }
+    }))
+}
+
+/// Waits for the admitted writers, and keeps new ones out until commit.
+pub(crate) async fn shut_out_writers(session: &Session, ids: &[i32]) -> Result<()> {
+    session.rows(sql!("bucket_shut_out"), &[&ids]).await.map(drop)
+}
+
+/// Keeps the buckets' rows and the holds from changing until commit.
+pub(crate) async fn lock(session: &Session, ids: &[i32]) -> Result<()> {
+    session.rows(sql!("bucket_lock"), &[&ids]).await.map(drop)
+}
+
+/// Returns the end of their grace.
+pub(crate) async fn fence(session: &Session, spec: &FamilySpec, ids: &[i32], now: Moment) -> Result<Option<Moment>> {
+    let ((grace, forever), rules) = (spec.grace_sql(), Rule::to_json(&spec.rules()));
+    Ok(session.row(sql!("bucket_fence"), &[&ids, &now, &grace, &forever, &rules]).await?.get(0))
+}
+
+pub(crate) async fn unfence(session: &Session, id: i32) -> Result<()> {
+    session.rows(sql!("bucket_unfence"), &[&id]).await.map(drop)
+}
+
+pub(crate) async fn set_stage(session: &Session, seen: &Observed, stage: Option<Stage>) -> Result<()> {
+    let (schema, name) = (seen.bucket.table.schema.as_str(), seen.bucket.table.name.as_str());
+    session.rows(sql!("bucket_set_stage"), &[&seen.live.id, &stage.map(Stage::as_str), &schema, &name]).await.map(drop)
+}
+
+/// Nobody waits for the reply: if this is lost, the check that the detach left on the table tells the same.
+pub(crate) async fn note_detached(session: &Session, id: i32) {
+    session.send(&format!("UPDATE pgretire.bucket_notes SET stage = 'detached' WHERE bucket_id = {id}")).await;
+}
+
+pub(crate) async fn abandon_detach(session: &Session, id: i32, begun: bool) -> Result<()> {
+    session.rows(sql!("bucket_abandon_detach"), &[&id, &begun]).await.map(drop)
+}
+
+pub(crate) async fn retire(session: &Session, buckets: &[(i32, &TableName)], now: Moment) -> Result<()> {
+    let (schemas, names) = (column(buckets, |it| it.1.schema.as_str()), column(buckets, |it| it.1.name.as_str()));
+    session.rows(sql!("bucket_retire"), &[&column(buckets, |it| it.0), &now, &schemas, &names]).await.map(drop)
+}
+
+pub(crate) async fn note_trouble(session: &Session, id: i32, trouble: Option<&Trouble>) -> Result<()> {
+    let (cause, kind) = trouble.map(|trouble| (&trouble.cause, trouble.kind.as_str())).unzip();
+    let since = trouble.and_then(|trouble| trouble.since);
+    session.rows(sql!("bucket_note_trouble"), &[&id, &cause, &kind, &since]).await.map(drop)
+}

@@ -1,0 +1,36 @@
+//! Lifting a seal while the fence stays: for a grace, or because this engine may not go on.
+//!
+//! A foreign key's `SET NULL` or `ON UPDATE CASCADE` reaches even a detached table, and must not fail
+//! for weeks. The table is sealed and confirmed again before it goes.
+
+use std::future::ready;
+
+use super::candidate::{commit, lock_out_ddl, look_again};
+use super::{Candidate, Next, decide};
+use crate::db::{Commit, LockBudget, StepResult, ddl, with_lock_budget};
+use crate::model::Step;
+use crate::provision::Context;
+use crate::registry::{Stage, buckets};
+
+pub(super) async fn unseal(
+    cx: Context<'_>,
+    candidate: &mut Candidate,
+    next: &Next,
+    budget: &mut LockBudget,
+) -> StepResult<()> {
+    let alone = std::slice::from_mut(candidate);
+    let locks = lock_out_ddl(alone, false);
+    let stage = with_lock_budget(cx.session, cx.lock_options(Step::Unseal, Commit::Durable), budget, async {
+        look_again(cx, alone, &locks, ready(Ok(())), |fresh| decide(fresh, cx.spec.retire) == *next).await?;
+        let stage = if *next == Next::BeginGrace { Some(Stage::Grace) } else { alone[0].seen.stage };
+        let unseal = [ddl::unseal(alone[0].table())];
+        pipeline! {
+            _staged = buckets::set_stage(cx.session, &alone[0].seen, stage),
+            _unsealed = commit(cx, &alone[0].layout, &unseal),
+        }
+        Ok(stage)
+    })
+    .await?;
+    (candidate.seen.seal, candidate.seen.stage, candidate.answer) = (None, stage, None);
+    Ok(())
+}
