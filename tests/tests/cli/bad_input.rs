@@ -101,7 +101,7 @@ async fn what_only_the_database_shows_is_refused_with_its_line_too() {
         (plus("guard = 'SELECT busy FROM nowhere'"), &[":6: families.t.guard", "does not prepare", "nowhere"]),
         (plus("guard = 'SELECT true; DROP TABLE plain'"), &[":6: families.t.guard", "one SELECT"]),
         (plus("guard = 'DELETE FROM plain RETURNING true'"), &[":6: families.t.guard", "one SELECT"]),
-        (plus("guard = 'SELECT count(*) > 0 FROM t'"), &[":6: families.t.guard", "use `unfinished`"]),
+        (plus("guard = 'SELECT count(*) > 0 FROM t'\ngrace = '1 day'"), &[":6: families.t.guard", "use `unfinished`"]),
         (plus("unfinished = 'status = 1'"), &[":6: families.t.unfinished", "status"]),
         (sweep("absent", "true"), &[":7: sweeps.t.table", "absent"]),
         (sweep("keyless", "true"), &[":7: sweeps.t.table", "primary key"]),

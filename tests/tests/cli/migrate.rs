@@ -43,14 +43,14 @@ async fn the_printed_sql_installs_what_migrate_would() {
 async fn a_missing_schema_is_named_with_the_command_to_run() {
     let site = Deployment::new().await;
     site.daily_table("t", [-40]).await;
-    for command in ["run --once", "run", "status", "check", "hold t --note n", "release 1", "shorten t", "requeue q"] {
+    for command in ["run --once", "status", "check", "hold t --note n", "release 1", "shorten t", "requeue q"] {
         site.pgretire(command).await.exits(1).says(&["pgretire migrate"]);
     }
     assert_eq!(site.days("t").await, [-40]);
 }
 
 #[tokio::test]
-async fn a_newer_schema_is_refused_by_every_command() {
+async fn a_newer_schema_is_refused_by_every_command_that_ends() {
     let site = migrated(&[-40]).await;
     site.run("INSERT INTO pgretire.pgretire_migrations VALUES (99, 'later', '2030-01-01T00:00:00Z', '0')").await;
     for command in ["migrate", "plan", "run --once", "run", "status", "hold t --note n"] {

@@ -3,6 +3,7 @@
 mod admission;
 mod fixture;
 mod guards;
+mod layout;
 mod migrations;
 mod operator;
 mod retirement;

@@ -58,13 +58,10 @@ async fn a_template_with_no_file_holds_its_week() {
 }
 
 #[tokio::test]
-async fn a_template_with_no_file_that_slips_in_behind_the_fence_brings_its_week_back() {
+async fn a_template_with_no_file_cannot_slip_in_behind_the_fence() {
     let service = Service::new().await;
     service.detach_first_week(TEMPLATES).await;
     let partition: String = service.db.value(&format!("SELECT relation::text {}", bucket_row(TEMPLATES, 0))).await;
-    service.db.run(&format!("INSERT INTO {partition} VALUES (NULL, 1, {}, '')", literal(start()))).await;
-
-    service.retire(&[TEMPLATES]).await;
-    assert_eq!(service.state(TEMPLATES, 0).await, "active");
-    assert_eq!(service.count("request_templates").await, 1);
+    let insert = format!("INSERT INTO {partition} VALUES (NULL, 1, {}, '')", literal(start()));
+    assert!(service.db.connect().await.error(&insert).await.contains("pgretire_bucket_retiring"));
 }
