@@ -1,10 +1,13 @@
-//! The handler that deletes stored objects, on a local folder.
+//! The handler that deletes stored objects, on a local folder and on S3.
 
 use std::fs;
 use std::sync::Arc;
 
+use object_store::ClientOptions;
+use object_store::aws::AmazonS3Builder;
+use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService};
 use object_store::local::LocalFileSystem;
-use pgretire::{DeleteObjects, Queue};
+use pgretire::{DeleteObjects, Queue, async_trait};
 
 use crate::support::*;
 
@@ -46,4 +49,46 @@ async fn nothing_counts_as_deleted_while_the_folder_is_missing() {
     fs::rename(&elsewhere, &root).unwrap();
     settings.clock.advance(time::Duration::HOUR);
     assert_eq!((tally(&sweeper).await.done, root.join("secret/file").exists()), (2, false));
+}
+
+/// Answers an S3 client in place of its network. It has one bucket, `there`, and no objects.
+#[derive(Clone, Copy, Debug)]
+struct EmptyS3;
+
+impl HttpConnector for EmptyS3 {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(*self))
+    }
+}
+
+#[async_trait]
+impl HttpService for EmptyS3 {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let (status, body): (u16, _) = match (request.uri().path().starts_with("/there"), request.method().as_str()) {
+            (false, _) => (404, "<Error><Code>NoSuchBucket</Code></Error>"),
+            (true, "GET") => (200, "<ListBucketResult></ListBucketResult>"),
+            // S3 itself would say 204, but some of its kin say this.
+            (true, _) => (404, "<Error><Code>NoSuchKey</Code></Error>"),
+        };
+        let mut response = HttpResponse::new(body.to_owned().into());
+        *response.status_mut() = status.try_into().unwrap();
+        Ok(response)
+    }
+}
+
+#[tokio::test]
+async fn a_404_counts_as_deleted_only_if_the_bucket_is_there() {
+    for (bucket, done, failed) in [("misspelt", 0, 2), ("there", 2, 0)] {
+        let store = AmazonS3Builder::new()
+            .with_http_connector(EmptyS3)
+            .with_endpoint("https://127.0.0.1")
+            .with_access_key_id("static")
+            .with_secret_access_key("static")
+            .with_bucket_name(bucket);
+        let queue = Queue::new("q", DeleteObjects::new(Arc::new(store.build().unwrap()))).enabled(true);
+        let db = database(&enqueue("k", &["secret/a", "secret/b"])).await;
+        let tally = tally(&sweeper(&db, [queue], &settings(10))).await;
+        assert_eq!((tally.done, tally.failed), (done, failed), "{bucket}");
+        assert!(tally.cause.is_none_or(|cause| cause.contains("NoSuchBucket") && !cause.contains("secret")));
+    }
 }
