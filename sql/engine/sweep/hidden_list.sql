@@ -1,5 +1,5 @@
 -- The partitions below the tables $1 whose rows are out of sight and may come back: those with a
--- pending detach, and the buckets that pgretire has detached and not dropped.
+-- pending detach, and the fenced buckets that are detached.
 WITH hidden (relation, parent, pending) AS (
     SELECT inhrelid, inhparent, true FROM pg_inherits WHERE inhdetachpending
     UNION ALL
@@ -8,8 +8,10 @@ WITH hidden (relation, parent, pending) AS (
     WHERE b.state = 'retiring' AND NOT (SELECT relispartition FROM pg_class WHERE oid = b.relation)
 )
 SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name, h.pending,
-       NOT h.pending OR EXISTS (
-           SELECT 1 FROM pgretire.buckets WHERE state = 'retiring' AND relation::oid = h.relation) AS retiring
+       -- With no stage, someone else detached it. It is read as JSON so that counting works before `migrate`.
+       EXISTS (SELECT 1 FROM pgretire.buckets b JOIN pgretire.bucket_notes n ON n.bucket_id = b.id
+               WHERE b.state = 'retiring' AND b.relation::oid = h.relation
+                 AND to_jsonb(n) -> 'stage' IS DISTINCT FROM 'null') AS retiring
 FROM hidden h JOIN pg_class c ON c.oid = h.relation JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE EXISTS (SELECT 1 FROM pg_partition_ancestors(h.parent) WHERE relid::oid = ANY ($1))
 ORDER BY c.oid

@@ -1,7 +1,7 @@
 //! Sweeps on a family that has buckets out of the parent's sight.
 
 use pgretire::{Bounds, Engine, Settings};
-use pgretire_tests::{DEADLINE, TestDb};
+use pgretire_tests::{DEADLINE, TestDb, eventually};
 
 use crate::holds::{EVENTS, events, first_day, registered};
 use crate::support::*;
@@ -121,4 +121,17 @@ async fn a_page_scans_neither_the_table_nor_its_buckets_in_grace() {
     Engine::new(db.pool(), vec![family], Settings::default()).unwrap().run_once(DEADLINE, |_| {}).await.unwrap();
     let no_scan_so_far = declared("events", "pg_stat_get_xact_tuples_returned('day1'::regclass) = 0");
     assert_eq!(tally(&sweeper(&db, [no_scan_so_far], &one_turn(10))).await.done, 10);
+}
+
+#[tokio::test]
+async fn a_sealed_bucket_is_swept_until_an_operator_detaches_it() {
+    let db = database(&format!("{EVENTS} INSERT INTO events VALUES (5, '2020-01-01Z')")).await;
+    let engine = Engine::new(db.pool(), vec![events().retire(true)], Settings::default()).unwrap();
+    let sealed = "SELECT count(*) > 0 FROM pg_constraint WHERE conname = 'pgretire_bucket_retiring'";
+    eventually("the first day is sealed", async || engine.step().await.is_ok() && db.value(sealed).await).await;
+    assert_eq!(tally(&sweeper(&db, [declared("events", "id = 5")], &settings(10))).await.done, 1);
+
+    db.run("ALTER TABLE events DETACH PARTITION day1").await;
+    assert!(run_once(&sweeper(&db, [declared("events", "true")], &settings(10))).await.succeeded());
+    assert_eq!((rows(&db, "events").await, ids(&db, "day1").await), (0, vec![1]));
 }

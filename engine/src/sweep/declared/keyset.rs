@@ -9,7 +9,7 @@ use postgres_protocol::escape::escape_literal;
 use tokio_postgres::Row;
 
 use crate::db::query;
-use crate::model::{Ident, Result};
+use crate::model::{Error, Ident, Result};
 
 struct Column {
     name: Ident,
@@ -131,10 +131,7 @@ impl Keyset {
         }
         let values: Vec<String> = query(db, "SELECT $1::text::text[]", &[&key]).await?[0].try_get(0)?;
         if values.len() != self.0.len() {
-            return Err(crate::model::Error::refused(
-                "the primary key changed during a pass",
-                "the next pass starts afresh",
-            ));
+            return Err(Error::refused("the primary key changed during a pass", "the next pass starts afresh"));
         }
         Ok(values)
     }
