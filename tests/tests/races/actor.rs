@@ -1,6 +1,7 @@
 //! Engines, sweepers and the operator: each has at most one call under way, beside the history.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::BoxFuture;
 use pgretire::{BoxError, Bucket, Guard, Verdict, async_trait};
@@ -19,6 +20,8 @@ pub struct Actor<Output> {
     /// The `application_name` of its sessions.
     pub name: String,
     pub gate: Gate,
+    /// Set by a call that has met somebody and will try again by itself, which the server does not show.
+    pub retries: Arc<AtomicBool>,
     paused_before_commit: bool,
     call: JoinSet<Output>,
 }
@@ -26,16 +29,16 @@ pub struct Actor<Output> {
 impl<Output: Send + 'static> Actor<Output> {
     pub fn new(name: String, bell: &Bell) -> Self {
         let gate = Gate { state: watch::Sender::new(GateState::Open), bell: bell.clone() };
-        Self { name, gate, paused_before_commit: false, call: JoinSet::new() }
+        Self { name, gate, retries: Arc::default(), paused_before_commit: false, call: JoinSet::new() }
     }
 
     pub fn is_busy(&self) -> bool {
         !self.call.is_empty()
     }
 
-    /// Its name, if it has a call under way that is not paused in a callback.
+    /// Its name, if it has a call under way that is neither paused in a callback nor left to its retries.
     pub fn running(&self) -> Option<&str> {
-        (self.is_busy() && !self.gate.is_occupied()).then_some(&self.name)
+        (self.is_busy() && !self.gate.is_occupied() && !self.retries.load(Ordering::Relaxed)).then_some(&self.name)
     }
 
     pub async fn start(&mut self, site: &Site, pause: Pause, call: BoxFuture<'static, Output>) {
@@ -65,6 +68,7 @@ impl<Output: Send + 'static> Actor<Output> {
     /// What the call returned, if it has.
     pub async fn collect(&mut self, site: &Site) -> Option<Output> {
         let output = self.call.try_join_next()?.unwrap();
+        self.retries.store(false, Ordering::Relaxed);
         self.resume(site).await;
         Some(output)
     }

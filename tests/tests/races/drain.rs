@@ -17,7 +17,8 @@ impl<M: Model> World<'_, M> {
         let swept = self.sweepers.iter().any(Option::is_some);
         self.finish_calls().await?;
         // An engine that has been through the history, if there is one, for the sake of what it remembers.
-        let able = |engine: &usize| self.deployments[*engine].flags == [true; 2];
+        let able =
+            |engine: &usize| matches!(self.deployments[*engine], Deployment { flags: [true, true], lacks: None, .. });
         let engine = (0..ENGINES).filter(able).max_by_key(|engine| self.engines[*engine].is_some());
         if engine.is_none() {
             self.play(&Op::Deploy { engine: 0, with: Deployment::first(0) }).await?;

@@ -10,7 +10,8 @@ CREATE TABLE harness.moves (
     family      text NOT NULL,
     lower_bound timestamptz NOT NULL,
     state       text NOT NULL,
-    actor       text NOT NULL DEFAULT current_setting('application_name')
+    actor       text NOT NULL DEFAULT current_setting('application_name'),
+    xid         bigint NOT NULL DEFAULT txid_current()
 );
 
 CREATE FUNCTION harness.record_move() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -40,7 +41,8 @@ CREATE VIEW harness.tables AS
 SELECT f.name AS family, f.columns, c.oid, c.oid::regclass::text AS name,
        harness.week(to_timestamp(substring(c.relname FROM '_p(\d{8})'), 'YYYYMMDD')) AS week,
        coalesce((SELECT CASE WHEN inhdetachpending THEN 'pending' ELSE 'attached' END
-                 FROM pg_inherits WHERE inhrelid = c.oid), 'detached') AS placement
+                 FROM pg_inherits WHERE inhrelid = c.oid), 'detached') AS placement,
+       EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conname = 'pgretire_bucket_retiring') AS sealed
 FROM harness.families f
 JOIN pg_class parent ON parent.oid = f.parent,
 LATERAL (
@@ -72,11 +74,12 @@ BEGIN
         'tables', ARRAY(
             SELECT json_build_object(
                 'family', family, 'week', week, 'oid', oid::bigint, 'placement', placement,
-                'rows', harness.rows_of(name, columns))
+                'sealed', sealed, 'rows', harness.rows_of(name, columns))
             FROM harness.tables),
         'moves', ARRAY(
             SELECT json_build_object(
-                'id', id, 'week', json_build_array(family, harness.week(lower_bound)), 'to', state, 'actor', actor)
+                'id', id, 'week', json_build_array(family, harness.week(lower_bound)), 'to', state, 'actor', actor,
+                'xid', xid)
             FROM harness.moves ORDER BY id),
         'holds', (SELECT coalesce(json_object_agg(note, id), '{}') FROM pgretire.holds),
         'service', harness.service());

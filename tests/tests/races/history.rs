@@ -56,6 +56,11 @@ pub enum Op<Call> {
     Tick {
         engine: usize,
     },
+    /// Retires all that is due, in groups.
+    RunOnce {
+        engine: usize,
+        pause: Pause,
+    },
     Resume {
         engine: usize,
     },
@@ -112,10 +117,19 @@ pub struct Deployment {
     pub flags: [bool; 2],
     /// Whether it waits for as long as a history lasts, or gives up at once.
     pub patient: bool,
+    /// A rule that the other engines have stored, and this one was not given.
+    pub lacks: Option<Rule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    Guard,
+    /// In a family that has none, the guard is left out instead.
+    Grace,
 }
 
 impl Deployment {
     pub fn first(engine: usize) -> Self {
-        Self { expiry: Expiry::Short, flags: [true; 2], patient: engine != 1 }
+        Self { expiry: Expiry::Short, flags: [true; 2], patient: engine != 1, lacks: None }
     }
 }

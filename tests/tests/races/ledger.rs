@@ -5,14 +5,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use anyhow::{Context, Result, ensure};
 
 use crate::calendar::{Family, Time, Week};
+use crate::history::Rule;
 use crate::model::{Model, Tally};
+use crate::sight::Sight;
 use crate::site::OPERATOR;
 use crate::snapshot::{Move, Snapshot, State};
 
-/// The latest step or tick of an engine.
+/// The latest step, tick or run of an engine.
 pub struct Attempt {
     pub retention: Time,
     pub enabled: Vec<Family>,
+    pub lacks: Option<Rule>,
     /// The number of the operation that began it.
     pub op: usize,
     pub at: Time,
@@ -40,6 +43,11 @@ pub struct Ledger {
     pub admissions: Vec<Week>,
     /// The weeks that a refusal has called closed since then.
     pub refusals: Vec<Week>,
+    pub sight: Sight,
+    /// The weeks of the hold that the operator is placing or releasing.
+    pub in_doubt: Vec<Week>,
+    /// The operation that began the oldest step under way.
+    oldest_step: usize,
     longest_retention: Time,
     /// For each week that the guards have to keep, the operation since which they have had to.
     needed_since: BTreeMap<Week, usize>,
@@ -47,6 +55,8 @@ pub struct Ledger {
     promised: BTreeMap<Week, Time>,
     /// The earliest and the latest time at which each week's last fence may have been raised.
     fenced: BTreeMap<Week, (Time, Time)>,
+    /// The operation during which that fence was committed.
+    fenced_op: BTreeMap<Week, usize>,
     moves_seen: HashSet<i64>,
 }
 
@@ -56,10 +66,19 @@ impl Ledger {
         self.attempts.insert(engine.to_owned(), attempt);
     }
 
-    pub fn note_needs(&mut self, needs: &BTreeSet<Week>) {
+    /// Takes the engines that are at work when an operation begins.
+    pub fn note_busy<'a>(&mut self, engines: impl Iterator<Item = &'a str>) {
+        self.oldest_step = engines.map(|engine| self.attempts[engine].op).min().unwrap_or(self.op);
+    }
+
+    pub fn note_needs<M: Model>(&mut self, model: &M) {
+        let needs = model.needs();
+        if M::GUARDS_OTHER_TABLES {
+            self.sight.reprieve(self.needed_since.keys().chain(&needs).copied(), self.op);
+        }
         self.needed_since.retain(|week, _| needs.contains(week));
         for week in needs {
-            self.needed_since.entry(*week).or_insert(self.op);
+            self.needed_since.entry(week).or_insert(self.op);
         }
     }
 
@@ -93,10 +112,18 @@ impl Ledger {
                 State::Retiring => "a week is fenced",
                 State::Retired => "a week is dropped",
             });
+            if moves.iter().any(|other| other.xid == change.xid && other.week != change.week) {
+                tally.add_if(change.to == State::Retiring, "a group is fenced");
+                tally.add_if(change.to == State::Retired, "a group is dropped");
+            }
             if change.to != State::Active {
                 let blame = || format!("{} made {:?} {:?}", change.actor, change.week, change.to);
                 self.check_move(change, model, now).with_context(blame)?;
             }
+        }
+        self.note_reprieves(after, model, now);
+        for week in self.sight.check(self.op, &moves, after, tally)? {
+            self.check_hiding(week).with_context(|| format!("{week:?} went out of sight"))?;
         }
         for week in self.admissions.drain(..) {
             let reopened = moves.iter().any(|change| change.week == week && change.to == State::Active);
@@ -113,9 +140,32 @@ impl Ledger {
         Ok(())
     }
 
+    fn note_reprieves(&mut self, snapshot: &Snapshot, model: &impl Model, now: Time) {
+        self.note_needs(model);
+        let postponed =
+            snapshot.buckets.iter().map(|bucket| bucket.week).filter(|it| now < self.latest_due(*it, model));
+        let held = self.held_before(usize::MAX).into_iter().chain(self.in_doubt.clone());
+        self.sight.reprieve(postponed.chain(held).collect::<Vec<_>>(), self.op);
+    }
+
+    /// The latest date that anybody may have promised.
+    fn latest_due(&self, week: Week, model: &impl Model) -> Time {
+        model.promised(week).max(week.end() + self.longest_retention)
+    }
+
+    /// What the engine had to find before it detached is no reason that came later.
+    fn check_hiding(&self, week: Week) -> Result<()> {
+        let fenced = self.fenced_op.get(&week).context("it was never fenced")?;
+        let needed = self.needed_since.get(&week).is_some_and(|since| since < fenced);
+        ensure!(!needed, "unfinished work has needed it since before the fence");
+        ensure!(!self.held_before(self.oldest_step).contains(&week), "it has been on hold since before the step");
+        Ok(())
+    }
+
     fn check_move(&mut self, Move { week, to, actor, .. }: &Move, model: &impl Model, now: Time) -> Result<()> {
         let attempt = self.attempts.get(actor).context("it is no engine")?;
         ensure!(attempt.enabled.contains(&week.0), "its flag is off");
+        ensure!(attempt.lacks.is_none(), "it lacks a stored rule: {:?}", attempt.lacks);
         for (date, what) in [
             (week.end() + attempt.retention, "the week is due"),
             (self.promised.get(week).copied().unwrap_or_default(), "the date that an engine promised"),
@@ -127,6 +177,7 @@ impl Ledger {
         ensure!(!self.held_before(attempt.op).contains(week), "it has been on hold since before the step");
         if *to == State::Retiring {
             self.fenced.insert(*week, (attempt.at, now));
+            self.fenced_op.insert(*week, self.op);
         } else {
             let (earliest, _) = self.fenced.get(week).context("it was never fenced")?;
             ensure!(now >= earliest + model.grace(), "its grace has not ended");
@@ -148,7 +199,7 @@ impl Ledger {
         let kept: BTreeSet<_> = model.needs().union(&self.held_before(usize::MAX)).copied().collect();
         for bucket in snapshot.buckets.iter().filter(|bucket| bucket.state != State::Retired) {
             let week = bucket.week;
-            let due_at = model.promised(week).max(week.end() + self.longest_retention);
+            let due_at = self.latest_due(week, model);
             ensure!(kept.contains(&week) || due_by < due_at, "{week:?} is due, nothing keeps it, and it stays");
             if bucket.state == State::Retiring {
                 let in_grace = now < self.fenced[&week].1 + model.grace();

@@ -18,8 +18,12 @@ impl<M: Model> World<'_, M> {
             self.note_command(command)?;
         }
         self.snapshot.check_registry()?;
+        self.snapshot.check_seals()?;
         self.check_admitted()?;
         self.ledger.check((&before, &self.snapshot), &self.model, self.site.now(), self.tally)?;
+        if !self.operator.is_busy() {
+            self.ledger.in_doubt.clear();
+        }
         let (number, held) = (self.ledger.op, self.ledger.held_before(self.ledger.op));
         let look = Look { number, before: &before, snapshot: &self.snapshot, held, delivered };
         self.model.check(&look, self.tally)?;

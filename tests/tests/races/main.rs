@@ -16,6 +16,7 @@ mod model;
 mod phrases;
 mod runner;
 mod settle;
+mod sight;
 mod site;
 mod snapshot;
 mod table;
@@ -79,17 +80,18 @@ async fn sweeps_delete_nothing_live_lose_no_item_and_keep_counts_exact() {
 #[tokio::test]
 async fn writers_that_never_admit_lose_no_unfinished_row() {
     let windows = ["a detach is left pending", "a row finds no partition", "a row slips in behind the fence"];
-    explore(Events::new(Shape::Plain), table::histories(), 15, &[&WINDOWS[..], &windows].concat()).await;
+    explore(Events::new(Shape::Plain), table::histories(Shape::Plain), 15, &[&WINDOWS[..], &windows].concat()).await;
 }
 
 #[tokio::test]
 async fn writers_that_never_admit_lose_no_unfinished_row_with_a_grace() {
     let windows = ["a week waits out its grace", "an operator lifts a fence", "a row slips in behind the fence"];
-    explore(Events::new(Shape::Grace), table::histories(), 15, &[&WINDOWS[..], &windows].concat()).await;
+    explore(Events::new(Shape::Grace), table::histories(Shape::Grace), 15, &[&WINDOWS[..], &windows].concat()).await;
 }
 
 #[tokio::test]
 async fn writers_that_never_admit_lose_no_unfinished_row_beside_a_default_partition() {
     let windows = ["a row lands in the DEFAULT partition", "a row slips in behind the fence"];
-    explore(Events::new(Shape::Default), table::histories(), 15, &[&WINDOWS[..], &windows].concat()).await;
+    explore(Events::new(Shape::Default), table::histories(Shape::Default), 15, &[&WINDOWS[..], &windows].concat())
+        .await;
 }

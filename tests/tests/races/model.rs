@@ -12,6 +12,7 @@ use tokio_postgres::error::SqlState;
 use crate::calendar::{Family, Time, Week};
 use crate::history::Deployment;
 use crate::phrases::Vocabulary;
+use crate::sight::Miss;
 use crate::snapshot::Snapshot;
 
 /// It learns only from the calls that were accepted and committed, in the order of their commits.
@@ -23,6 +24,8 @@ pub trait Model: Clone + 'static {
     type Effect: Send + 'static;
 
     const FAMILIES: &[Family];
+    /// Whether a guard reads other tables, where no seal stops work from arriving after the detach.
+    const GUARDS_OTHER_TABLES: bool;
 
     /// Makes the tables, fills `harness.families`, and defines `harness.service()`.
     async fn install(&self, db: &TestDb);
@@ -67,6 +70,10 @@ pub trait Model: Clone + 'static {
 #[derive(Clone, Copy)]
 pub struct Occasion {
     pub now: Time,
+    /// The number of the operation.
+    pub op: usize,
+    /// The call's snapshot holds all that was committed before the operation of this number.
+    pub sees_before: usize,
     /// The number of the week that the history last made due.
     pub focus: i64,
     /// A sweeper has a pass under way.
@@ -76,6 +83,8 @@ pub struct Occasion {
 pub enum Reply<Effect> {
     /// With the weeks to which the transaction is now admitted.
     Accepted(Effect, Vec<Week>),
+    /// It changed nothing and raised nothing, though it should have found rows.
+    Missed(Vec<Miss>),
     /// With the week that the refusal says is closed, if it does. The transaction goes on.
     Refused(&'static str, Option<Week>),
     /// The transaction has to roll back.

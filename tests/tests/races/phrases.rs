@@ -10,8 +10,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::calendar::{DAY, Expiry, HOUR};
-use crate::history::{BEAT, Deployment, ENGINES, Level, Op, Pause, WRITERS};
+use crate::calendar::{DAY, Expiry, HOUR, WEEK};
+use crate::history::{BEAT, Deployment, ENGINES, Level, Op, Pause, Rule, WRITERS};
 
 pub type Phrase<Call> = BoxedStrategy<Vec<Op<Call>>>;
 
@@ -42,7 +42,7 @@ fn engine() -> impl Strategy<Value = usize> {
 }
 
 fn week() -> impl Strategy<Value = i64> {
-    prop_oneof![6 => Just(0), 1 => Just(1)]
+    prop_oneof![12 => Just(0), 1 => Just(-1), 1 => Just(1)]
 }
 
 fn step<C>(engine: usize) -> Op<C> {
@@ -90,11 +90,23 @@ fn restore<C: Vocabulary>() -> Phrase<C> {
 
 /// An engine gets other settings, and usually steps under them.
 fn deploy<C: Vocabulary>() -> Phrase<C> {
-    let with = (select(&[Expiry::Short, Expiry::Long][..]), [0..3, 0..3], any::<bool>())
-        .prop_map(|(expiry, flags, patient)| Deployment { expiry, flags: flags.map(|die| die > 0), patient });
+    let with = (select(&[Expiry::Short, Expiry::Long][..]), [0..3, 0..3], any::<bool>()).prop_map(
+        |(expiry, flags, patient)| Deployment { expiry, flags: flags.map(|die| die > 0), patient, lacks: None },
+    );
     (0..ENGINES, with, 0..4)
         .prop_map(|(engine, with, die)| {
             [Op::Deploy { engine, with }].into_iter().chain((die > 0).then(|| step(engine))).collect()
+        })
+        .boxed()
+}
+
+/// An engine that was given fewer rules than the others tries to retire, wherever they have got to.
+fn weak_engine<C: Vocabulary>() -> Phrase<C> {
+    let engine = ENGINES - 1;
+    let calls = [step(engine), Op::Tick { engine }, Op::RunOnce { engine, pause: Pause::Nowhere }];
+    (select(&[Rule::Guard, Rule::Grace][..]), select(calls.to_vec()))
+        .prop_map(move |(rule, call)| {
+            vec![Op::Deploy { engine, with: Deployment { lacks: Some(rule), ..Deployment::first(engine) } }, call]
         })
         .boxed()
 }
@@ -136,6 +148,7 @@ fn stray<C: Vocabulary>() -> Phrase<C> {
         3 => (0..WRITERS, level(), C::any()).prop_map(|(writer, level, call)| Op::Call { writer, level, call }),
         2 => (0..WRITERS).prop_map(|writer| Op::Commit { writer }),
         2 => engine().prop_map(|engine| Op::Tick { engine }),
+        1 => engine().prop_map(|engine| Op::RunOnce { engine, pause: Pause::Nowhere }),
         1 => engine().prop_map(|engine| Op::Kill { engine }),
         2 => (1..5 * DAY).prop_map(|by| Op::Advance { by }),
         2 => Just(Op::Release),
@@ -169,25 +182,27 @@ pub fn race<C: Vocabulary>() -> Phrase<C> {
         1 => committed(C::any()),
         2 => stray(),
         2 => deploy(),
+        2 => weak_engine(),
     ]
     .boxed()
 }
 
 /// One engine takes a week that has just come due to the very step at which somebody meets it.
-fn ambush<C: Vocabulary>() -> Phrase<C> {
+fn ambush<C: Vocabulary>(grace: bool) -> Phrase<C> {
     let headway = |times: Range<usize>| times.prop_map(|times| vec![step(0); times]).boxed();
-    let (to_fence, to_detach) = (0..C::STEPS / 3, 1..C::STEPS * 2 / 3);
+    let (to_fence, to_detach) = (0..C::STEPS / 4, 1..C::STEPS * 3 / 4 + 1);
     let risky = || committed(C::risky());
     let inside = |pause, meanwhile| {
         chain(vec![one(Just(Op::Step { engine: 0, pause })), meanwhile, one(Just(Op::Resume { engine: 0 }))])
     };
-    // Half of the time a grace is over by then.
     let to_drop = || {
-        chain(vec![headway(C::STEPS - 2..C::STEPS), one(select(&[0, 2 * DAY][..]).prop_map(|by| Op::Advance { by }))])
+        let wait = one(select(&[DAY, 2 * DAY, 2 * DAY][..]).prop_map(|by| Op::Advance { by }));
+        let past_grace = chain(vec![one(Just(Op::Tick { engine: 0 })), wait, headway(0..3)]);
+        if grace { past_grace } else { headway(C::STEPS * 3 / 4..C::STEPS) }
     };
     let any_engine = one((0..ENGINES).prop_map(step));
     prop_oneof![
-        3 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0))))]),
+        3 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0)))), headway(0..3)]),
         3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, repeat(risky(), 2..=3))]),
         2 => chain(vec![headway(to_detach.clone()), straddle(C::risky(), any_engine)]),
         2 => chain(vec![headway(to_detach), prop_oneof![risky(), restore()].boxed()]),
@@ -197,21 +212,44 @@ fn ambush<C: Vocabulary>() -> Phrase<C> {
     .boxed()
 }
 
+/// Several weeks come due at once, and somebody meets the run that takes them together.
+fn backlog<C: Vocabulary>() -> Phrase<C> {
+    let next_week = chain(vec![one(Just(Op::Advance { by: WEEK })), story()]);
+    // The tick creates the third week while none is due.
+    let third_week = chain(vec![one(Just(Op::Tick { engine: 0 })), next_week.clone()]);
+    let run = |pause| one(Just(Op::RunOnce { engine: 0, pause }));
+    let intruder = || prop_oneof![5 => committed(C::risky()), 4 => hold(), 1 => restore(), 1 => steps()].boxed();
+    let pause = prop_oneof![1 => Just(Pause::BeforeCommit), 3 => (1..=10_u8).prop_map(Pause::InCallback)];
+    let end = prop_oneof![4 => Just(Op::Resume { engine: 0 }), 1 => Just(Op::Kill { engine: 0 })];
+    let paused_run = one(pause.prop_map(|pause| Op::RunOnce { engine: 0, pause }));
+    let contest = prop_oneof![
+        6 => chain(vec![paused_run, repeat(intruder(), 1..=2), one(end)]),
+        3 => straddle(C::risky(), run(Pause::Nowhere)),
+        2 => chain(vec![intruder(), run(Pause::Nowhere)]),
+        1 => stale(run(Pause::Nowhere)),
+    ];
+    chain(vec![next_week, repeat(third_week, 0..=1), to_due(), contest.boxed()])
+}
+
 /// Up to three times: fills the current week, lets it come due, takes its retirement some of the way,
-/// and makes `trouble`.
-pub fn around<C: Vocabulary>(trouble: Phrase<C>) -> Phrase<C> {
+/// and makes `trouble`. With a `grace`, it takes time and more steps to reach a drop.
+pub fn around<C: Vocabulary>(trouble: Phrase<C>, grace: bool) -> Phrase<C> {
     let nothing = || Just(Vec::new());
     let lingering = (level(), C::story())
         .prop_map(|(level, mut calls)| vec![Op::Call { writer: 0, level, call: calls.swap_remove(0) }]);
     let early = prop_oneof![12 => nothing(), 2 => deploy(), 1 => stray(), 1 => lingering].boxed();
     let headway = (0..C::STEPS).prop_map(|times| vec![step(0); times]).boxed();
-    let opening = prop_oneof![ambush(), chain(vec![headway, trouble.clone()])].boxed();
+    let opening = prop_oneof![
+        3 => chain(vec![to_due(), ambush(grace)]),
+        3 => chain(vec![to_due(), headway, trouble.clone()]),
+        2 => backlog(),
+    ];
     let tick = || Op::Tick { engine: 0 };
     let aftermath = prop_oneof![
         2 => nothing(),
         2 => Just(vec![tick(), Op::Release, tick()]),
         1 => chain(vec![Just(vec![tick(); 2]).boxed(), committed(C::risky())]),
     ];
-    let round = vec![repeat(story(), 1..=2), early, to_due(), opening, repeat(trouble, 0..=2), aftermath.boxed()];
+    let round = vec![repeat(story(), 1..=2), early, opening.boxed(), repeat(trouble, 0..=2), aftermath.boxed()];
     repeat(chain(round), 1..=3)
 }

@@ -105,6 +105,7 @@ impl<M: Model> World<'_, M> {
                 open.admitted.extend(&weeks);
                 self.ledger.admissions.extend(weeks);
             }
+            Reply::Missed(misses) => self.ledger.sight.misses.extend(misses),
             Reply::Refused(why, week) => {
                 self.tally.add(why);
                 self.ledger.refusals.extend(week);

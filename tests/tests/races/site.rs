@@ -136,6 +136,8 @@ pub fn settings(clock: &Clock, patient: bool) -> Settings {
     settings.guard_timeout = Duration::from_secs(3_600);
     settings.max_stall = Duration::from_millis(10);
     settings.max_backoff = Duration::ZERO;
+    // An actor pauses or waits in one place. Several engines make up for it.
+    settings.concurrency = 1;
     settings
 }
 

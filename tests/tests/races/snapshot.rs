@@ -39,6 +39,7 @@ pub struct Table {
     week: Option<i64>,
     oid: u32,
     pub placement: Placement,
+    sealed: bool,
     /// `None` while it is locked.
     pub rows: Option<Vec<Row>>,
 }
@@ -62,6 +63,8 @@ pub struct Move {
     pub week: Week,
     pub to: State,
     pub actor: String,
+    /// The moves of a group share their transaction.
+    pub xid: i64,
 }
 
 impl Table {
@@ -78,6 +81,11 @@ impl Snapshot {
 
     pub fn is_retired(&self, week: Week) -> bool {
         self.state(week) == Some(State::Retired)
+    }
+
+    /// The weeks whose tables exist, and no longer show through the parent.
+    pub fn hidden(&self) -> impl Iterator<Item = Week> {
+        self.tables.iter().filter(|table| table.placement != Placement::Attached).filter_map(Table::week)
     }
 
     /// An object's rows in a week, or in the DEFAULT partition. `None` while that table is locked.
@@ -104,6 +112,16 @@ impl Snapshot {
         }
         for table in self.unregistered() {
             ensure!(table.placement == Placement::Attached, "no bucket knows of {table:?}");
+        }
+        Ok(())
+    }
+
+    /// A fence and its seal come and go together. Only a table that has left its parent may do without.
+    pub fn check_seals(&self) -> Result<()> {
+        for table in self.tables.iter().filter(|table| table.placement != Placement::Detached) {
+            let state = table.week().and_then(|week| self.state(week));
+            let fenced = state == Some(State::Retiring);
+            ensure!(table.sealed == fenced, "the seal does not match the state {state:?}: {table:?}");
         }
         Ok(())
     }

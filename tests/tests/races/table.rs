@@ -10,9 +10,10 @@ use tokio_postgres::Transaction;
 use tokio_postgres::error::SqlState;
 
 use crate::calendar::{DAY, Family, Time, WEEK, Week, instant};
-use crate::history::Deployment;
+use crate::history::{Deployment, Rule};
 use crate::model::{Look, Model, Occasion, Reply, Tally, conflict};
 use crate::phrases::{Phrase, Vocabulary, around, race};
+use crate::sight::Miss;
 use crate::snapshot::{Row, State};
 
 const TABLE: &str = "
@@ -21,8 +22,8 @@ const TABLE: &str = "
     CREATE FUNCTION harness.service() RETURNS json LANGUAGE sql RETURN NULL::json;
     CREATE PROCEDURE harness.reset_service() LANGUAGE sql AS 'DELETE FROM events'";
 
-pub fn histories() -> Phrase<Call> {
-    around(race())
+pub fn histories(shape: Shape) -> Phrase<Call> {
+    around(race(), shape == Shape::Grace)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,22 +33,23 @@ pub enum Shape {
     Default,
 }
 
-/// Weeks are counted from the one in focus, and rows back from the newest.
+/// Weeks are counted from the one in focus, and rows back from the newest. A statement that is
+/// `pruned` names the partition key, and so locks one partition only.
 #[derive(Clone, Debug)]
 pub enum Call {
     Insert { week: i64, done: bool },
     InsertNow { done: bool },
-    Update { row: usize, done: bool },
-    Read,
+    Update { row: usize, done: bool, pruned: bool },
+    Read { pruned: bool },
 }
 
 impl Vocabulary for Call {
-    const STEPS: usize = 3;
+    const STEPS: usize = 4;
 
     fn any() -> BoxedStrategy<Self> {
         prop_oneof![
             2 => (-1..5_i64, any::<bool>()).prop_map(|(week, done)| Self::Insert { week, done }),
-            3 => (0..3_usize).prop_map(|row| Self::Update { row, done: true }),
+            3 => (0..3_usize, any::<bool>()).prop_map(|(row, pruned)| Self::Update { row, done: true, pruned }),
             2 => Self::risky(),
         ]
         .boxed()
@@ -55,10 +57,11 @@ impl Vocabulary for Call {
 
     fn risky() -> BoxedStrategy<Self> {
         prop_oneof![
-            4 => Just(Self::Insert { week: 0, done: false }),
-            2 => (0..2_usize).prop_map(|row| Self::Update { row, done: false }),
+            3 => Just(Self::Insert { week: 0, done: false }),
+            3 => (0..2_usize, any::<bool>()).prop_map(|(row, pruned)| Self::Update { row, done: false, pruned }),
+            1 => (0..2_usize, any::<bool>()).prop_map(|(row, pruned)| Self::Update { row, done: true, pruned }),
             1 => Just(Self::Insert { week: 0, done: true }),
-            2 => Just(Self::Read),
+            3 => any::<bool>().prop_map(|pruned| Self::Read { pruned }),
         ]
         .boxed()
     }
@@ -86,22 +89,68 @@ impl Event {
     }
 }
 
-pub enum Request {
+pub struct Request {
+    statement: Statement,
+    /// The rows that it has to find, unless their week is going.
+    expected: Vec<Event>,
+    op: usize,
+}
+
+enum Statement {
     Insert(Event),
-    Update(Event),
-    Read,
+    Update {
+        event: Event,
+        pruned: bool,
+    },
+    /// One week, or all.
+    Read(Option<i64>),
+}
+
+impl Statement {
+    /// Returns the rows that it wrote or read.
+    async fn run(&self, transaction: &Transaction<'_>) -> Result<Vec<i64>, tokio_postgres::Error> {
+        let at = |week| instant(week * WEEK + DAY);
+        let rows = match *self {
+            Self::Insert(event) => {
+                let insert = "INSERT INTO events VALUES ($1, $2, $3) RETURNING id";
+                transaction.query(insert, &[&event.id, &at(event.week), &event.state()]).await
+            }
+            Self::Update { event, pruned: true } => {
+                let update = "UPDATE events SET state = $3 WHERE id = $1 AND at = $2 RETURNING id";
+                transaction.query(update, &[&event.id, &at(event.week), &event.state()]).await
+            }
+            Self::Update { event, pruned: false } => {
+                let update = "UPDATE events SET state = $2 WHERE id = $1 RETURNING id";
+                transaction.query(update, &[&event.id, &event.state()]).await
+            }
+            Self::Read(Some(week)) => transaction.query("SELECT id FROM events WHERE at = $1", &[&at(week)]).await,
+            Self::Read(None) => transaction.query("SELECT id FROM events", &[]).await,
+        };
+        Ok(rows?.iter().map(|row| row.get(0)).collect())
+    }
+}
+
+fn refusal(error: &tokio_postgres::Error) -> Option<&'static str> {
+    let server = error.as_db_error()?;
+    match (server.code(), server.constraint()) {
+        (&SqlState::CHECK_VIOLATION, Some("pgretire_bucket_retiring")) => Some("the seal refuses a write"),
+        (&SqlState::CHECK_VIOLATION, _) => Some("a row finds no partition"),
+        (code, _) => conflict(Some(code)),
+    }
 }
 
 #[derive(Clone)]
 pub struct Events {
     shape: Shape,
     rows: BTreeMap<i64, Event>,
+    /// The operation during which each row was first committed.
+    inserted: BTreeMap<i64, usize>,
     last_id: i64,
 }
 
 impl Events {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, rows: BTreeMap::new(), last_id: 0 }
+        Self { shape, rows: BTreeMap::new(), inserted: BTreeMap::new(), last_id: 0 }
     }
 }
 
@@ -116,6 +165,7 @@ impl Model for Events {
     type Effect = Option<Event>;
 
     const FAMILIES: &[Family] = &[Family::Events];
+    const GUARDS_OTHER_TABLES: bool = false;
 
     async fn install(&self, db: &TestDb) {
         db.run(TABLE).await;
@@ -127,48 +177,58 @@ impl Model for Events {
     fn specs(&self, deployment: Deployment, _clock: &Clock) -> Vec<FamilySpec> {
         let spec = FamilySpec::new("events", "public.events", Interval::Week, days(deployment.expiry.retention()))
             .premake(1)
-            .guard(Unfinished::new("state <> 'done'"))
             .retire(deployment.flags[0]);
-        vec![if self.shape == Shape::Grace { spec.grace(Grace::For(days(self.grace()))) } else { spec }]
+        let guarded = |spec: FamilySpec| spec.guard(Unfinished::new("state <> 'done'"));
+        let with_grace = |spec: FamilySpec| spec.grace(Grace::For(days(self.grace())));
+        vec![match (self.shape, deployment.lacks) {
+            (Shape::Grace, None) => with_grace(guarded(spec)),
+            (Shape::Grace, Some(Rule::Guard)) => with_grace(spec),
+            (Shape::Grace, Some(Rule::Grace)) | (_, None) => guarded(spec),
+            (_, Some(_)) => spec,
+        }]
     }
 
     fn grace(&self) -> Time {
         if self.shape == Shape::Grace { 2 * DAY } else { 0 }
     }
 
-    fn request(&mut self, call: &Call, Occasion { now, focus, .. }: Occasion) -> Option<Request> {
+    fn request(&mut self, call: &Call, Occasion { now, op, sees_before, focus, .. }: Occasion) -> Option<Request> {
         self.last_id += 1;
-        Some(match *call {
-            Call::Insert { week, done } => Request::Insert(Event { id: self.last_id, week: focus + week, done }),
-            Call::InsertNow { done } => Request::Insert(Event { id: self.last_id, week: now / WEEK, done }),
-            Call::Update { row, done } => {
-                Request::Update(Event { done, ..*self.rows.values().rev().cycle().nth(row)? })
+        let statement = match *call {
+            Call::Insert { week, done } => Statement::Insert(Event { id: self.last_id, week: focus + week, done }),
+            Call::InsertNow { done } => Statement::Insert(Event { id: self.last_id, week: now / WEEK, done }),
+            Call::Update { row, done, pruned } => {
+                Statement::Update { event: Event { done, ..*self.rows.values().rev().cycle().nth(row)? }, pruned }
             }
-            Call::Read => Request::Read,
-        })
+            Call::Read { pruned } => Statement::Read(pruned.then_some(focus)),
+        };
+        let matches = |row: &Event| match statement {
+            Statement::Insert(_) => false,
+            Statement::Update { event, .. } => row.id == event.id,
+            Statement::Read(week) => week.is_none_or(|week| row.week == week),
+        };
+        let expected = self.rows.values().copied().filter(|row| self.inserted[&row.id] < sees_before && matches(row));
+        Some(Request { expected: expected.collect(), statement, op })
     }
 
     async fn perform(request: Request, transaction: &Transaction<'_>) -> Result<Reply<Option<Event>>> {
-        let write = async |sql, event: Event| {
-            let at = instant(event.week * WEEK + DAY);
-            let written = transaction.execute(sql, &[&event.id, &at, &event.state()]).await?;
-            Ok((written > 0).then_some(event))
-        };
-        let written = match request {
-            Request::Insert(event) => write("INSERT INTO events VALUES ($1, $2, $3)", event).await,
-            Request::Update(event) => write("UPDATE events SET state = $3 WHERE id = $1 AND at = $2", event).await,
-            Request::Read => transaction.batch_execute("SELECT count(*) FROM events").await.map(|()| None),
-        };
-        Ok(match written {
-            Ok(event) => Reply::Accepted(event, Vec::new()),
-            Err(error) if error.code() == Some(&SqlState::CHECK_VIOLATION) => {
-                Reply::Aborted("a row finds no partition")
-            }
-            Err(error) => match conflict(error.code()) {
-                Some(conflict) => Reply::Aborted(conflict),
+        let Request { statement, expected, op } = request;
+        let found = match statement.run(transaction).await {
+            Ok(found) => found,
+            Err(error) => match refusal(&error) {
+                Some(why) => return Ok(Reply::Aborted(why)),
                 None => bail!("a writer failed: {}", describe(&error)),
             },
-        })
+        };
+        ensure!(BTreeSet::from_iter(&found).len() == found.len(), "a statement found a row twice: {found:?}");
+        let (written, statement) = match statement {
+            Statement::Insert(event) => (Some(event), "INSERT"),
+            Statement::Update { event, .. } => ((!found.is_empty()).then_some(event), "UPDATE"),
+            Statement::Read(_) => (None, "SELECT"),
+        };
+        let missing = expected.iter().filter(|event| !found.contains(&event.id));
+        let misses: Vec<_> = missing.map(|event| Miss { week: event.week(), op, statement }).collect();
+        Ok(if misses.is_empty() { Reply::Accepted(written, Vec::new()) } else { Reply::Missed(misses) })
     }
 
     fn commit(&mut self, written: Option<Event>, _tally: &mut Tally) {
@@ -179,9 +239,12 @@ impl Model for Events {
         self.rows.values().filter(|event| !event.done).map(|event| event.week()).collect()
     }
 
-    fn check(&mut self, Look { snapshot, .. }: &Look<'_>, tally: &mut Tally) -> Result<()> {
+    fn check(&mut self, Look { number, snapshot, .. }: &Look<'_>, tally: &mut Tally) -> Result<()> {
         for event in self.rows.values() {
             let week = event.week();
+            self.inserted.entry(event.id).or_insert(*number);
+            let hidden = snapshot.hidden().any(|it| it == week);
+            ensure!(event.done || !hidden, "{event:?} is unfinished, and its week is out of sight");
             tally.add_if(
                 !event.done && snapshot.state(week) == Some(State::Retiring),
                 "a row slips in behind the fence",

@@ -1,11 +1,12 @@
 //! One history under way: who is doing what, and how each operation begins.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::FutureExt;
-use pgretire::{Engine, Pass, Placed, Queue, SweepSettings, Sweeper, Tick};
+use pgretire::{Engine, Outcome, Pass, Placed, Queue, SweepSettings, Sweeper, Tick};
 use pgretire_tests::describe;
 
 use crate::actor::{Actor, Bell};
@@ -28,6 +29,14 @@ pub struct Replica<T, Output> {
 pub enum Command {
     Placed { note: String, weeks: Vec<Week>, restores: bool, answer: pgretire::Result<Placed> },
     Released(pgretire::Result<pgretire::Hold>),
+}
+
+/// The method that an engine is called by.
+#[derive(Clone, Copy)]
+enum Method {
+    Step,
+    Tick,
+    RunOnce,
 }
 
 pub struct World<'a, M: Model> {
@@ -78,6 +87,8 @@ impl<'a, M: Model> World<'a, M> {
     pub async fn play(&mut self, op: &Op<M::Call>) -> Result<()> {
         self.ledger.op += 1;
         self.ticks.clear();
+        let busy = self.engines.iter().flatten().filter(|engine| engine.actor.is_busy());
+        self.ledger.note_busy(busy.map(|engine| engine.actor.name.as_str()));
         self.begin(op).await?;
         self.settle().await?;
         self.look().await
@@ -99,8 +110,9 @@ impl<'a, M: Model> World<'a, M> {
                 self.kill(engine).await;
                 self.deployments[engine] = with;
             }
-            Op::Step { engine, pause } => self.step(engine, pause, false).await,
-            Op::Tick { engine } => self.step(engine, Pause::Nowhere, true).await,
+            Op::Step { engine, pause } => self.step(engine, pause, Method::Step).await,
+            Op::Tick { engine } => self.step(engine, Pause::Nowhere, Method::Tick).await,
+            Op::RunOnce { engine, pause } => self.step(engine, pause, Method::RunOnce).await,
             Op::Resume { engine } => resume(&mut self.engines[engine], self.site).await,
             Op::Kill { engine } => self.kill(engine).await,
             Op::Hold { family, week } => self.place(family, self.focus + week, false).await,
@@ -120,7 +132,7 @@ impl<'a, M: Model> World<'a, M> {
         self.ledger.attempts.iter_mut().for_each(|(_, attempt)| attempt.owes.clear());
         let open = match self.writers[writer].take() {
             Some(open) => open,
-            None => Writer::begin(&self.site.writers[writer].1, level, &self.bell).await,
+            None => Writer::begin(&self.site.writers[writer].1, level, self.ledger.op, &self.bell).await,
         };
         self.writers[writer].insert(open)
     }
@@ -130,7 +142,9 @@ impl<'a, M: Model> World<'a, M> {
             return;
         }
         let sweeping = self.sweepers.iter().flatten().any(|sweeper| sweeper.actor.is_busy());
-        let occasion = Occasion { now: self.site.now(), focus: self.focus, sweeping };
+        let op = self.ledger.op;
+        let sees_before = self.writers[writer].as_ref().and_then(|open| open.snapshot_op).unwrap_or(op);
+        let occasion = Occasion { now: self.site.now(), op, sees_before, focus: self.focus, sweeping };
         let Some(request) = self.model.request(call, occasion) else { return };
         let open = self.open(writer, level).await;
         open.call(request);
@@ -150,11 +164,11 @@ impl<'a, M: Model> World<'a, M> {
                 None => bail!("a commit failed: {}", describe(&error)),
             },
         }
-        self.ledger.note_needs(&self.model.needs());
+        self.ledger.note_needs(&self.model);
         Ok(())
     }
 
-    async fn step(&mut self, number: usize, pause: Pause, whole_tick: bool) {
+    async fn step(&mut self, number: usize, pause: Pause, method: Method) {
         let (site, deployment) = (self.site, self.deployments[number]);
         let Replica { process, actor } = self.engines[number].get_or_insert_with(|| {
             let actor = Actor::new(format!("engine{number}"), &self.bell);
@@ -167,18 +181,25 @@ impl<'a, M: Model> World<'a, M> {
             return actor.resume(site).await;
         }
         site.advance(BEAT);
-        let no_writer = self.writers.iter().all(Option::is_none);
-        let owes = self.snapshot.buckets.iter().filter(|bucket| no_writer && bucket.state != State::Retired);
+        let promises = deployment.lacks.is_none() && self.writers.iter().all(Option::is_none);
+        let owes = self.snapshot.buckets.iter().filter(|bucket| promises && bucket.state != State::Retired);
         let attempt = Attempt {
             retention: deployment.expiry.retention(),
             enabled: M::FAMILIES.iter().zip(deployment.flags).filter(|(_, on)| *on).map(|(it, _)| *it).collect(),
+            lacks: deployment.lacks,
             op: self.ledger.op,
             at: site.now(),
             owes: owes.map(|bucket| bucket.week).collect(),
         };
         self.ledger.begin(&actor.name, attempt);
-        let engine = process.clone();
-        let call = async move { if whole_tick { engine.tick().await } else { engine.step().await } };
+        let (engine, retries) = (process.clone(), actor.retries.clone());
+        let call = async move {
+            match method {
+                Method::Step => engine.step().await,
+                Method::Tick => engine.tick().await,
+                Method::RunOnce => run_once(&engine, deployment.patient, &retries).await,
+            }
+        };
         actor.start(site, pause, call.boxed()).await;
     }
 
@@ -193,7 +214,8 @@ impl<'a, M: Model> World<'a, M> {
         }
         let family = family.map(|number| M::FAMILIES[number % M::FAMILIES.len()]);
         let families = M::FAMILIES.iter().filter(|it| family.is_none_or(|only| only == **it));
-        let weeks = families.map(|family| Week(*family, week)).collect();
+        let weeks: Vec<_> = families.map(|family| Week(*family, week)).collect();
+        self.ledger.in_doubt.clone_from(&weeks);
         let (operator, note) = (self.site.operator.clone(), format!("case {}", self.ledger.op));
         let call = async move {
             let answer = match family.map(|family| family.name()) {
@@ -209,8 +231,9 @@ impl<'a, M: Model> World<'a, M> {
         if self.operator.is_busy() || self.ledger.holds.is_empty() {
             return;
         }
-        let (operator, hold) = (self.site.operator.clone(), self.ledger.holds.remove(0).id);
-        let call = async move { Command::Released(operator.release(hold).await) };
+        let (operator, hold) = (self.site.operator.clone(), self.ledger.holds.remove(0));
+        self.ledger.in_doubt = hold.weeks;
+        let call = async move { Command::Released(operator.release(hold.id).await) };
         self.operator.start(self.site, Pause::Nowhere, call.boxed()).await;
     }
 
@@ -236,6 +259,17 @@ impl<'a, M: Model> World<'a, M> {
 
 /// Longer than any history.
 const NEVER: Duration = Duration::from_secs(3_600);
+
+/// Returns the run's events as if they were a tick's.
+async fn run_once(engine: &Engine, patient: bool, retries: &AtomicBool) -> pgretire::Result<Tick> {
+    let mut tick = Tick::default();
+    let run = engine.run_once(if patient { NEVER } else { Duration::ZERO }, |event| {
+        retries.store(patient && matches!(event.outcome, Outcome::Elsewhere | Outcome::Waiting(_)), Ordering::Relaxed);
+        tick.events.push(event.clone());
+    });
+    run.await?;
+    Ok(tick)
+}
 
 /// A page is shorter than a file or a batch, so each is erased and archived in several turns.
 fn sweep_settings(site: &Site) -> SweepSettings {

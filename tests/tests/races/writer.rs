@@ -26,13 +26,16 @@ pub struct Writer<M: Model> {
     pub busy: bool,
     /// It commits as soon as it is not busy.
     pub hurried: bool,
+    /// The operation that took its snapshot, unless each statement takes its own.
+    pub snapshot_op: Option<usize>,
     pub effects: Vec<M::Effect>,
     pub admitted: Vec<Week>,
 }
 
 impl<M: Model> Writer<M> {
     /// Returns once the transaction has its snapshot.
-    pub async fn begin(client: &Arc<Mutex<Client>>, level: Level, bell: &Bell) -> Self {
+    pub async fn begin(client: &Arc<Mutex<Client>>, level: Level, op: usize, bell: &Bell) -> Self {
+        let snapshot_op = (!matches!(level, Level::ReadCommitted)).then_some(op);
         let level = match level {
             Level::ReadCommitted => IsolationLevel::ReadCommitted,
             Level::RepeatableRead => IsolationLevel::RepeatableRead,
@@ -56,7 +59,8 @@ impl<M: Model> Writer<M> {
             }
         });
         has_begun.await.expect("a transaction begins");
-        Self { orders, replies, transaction, busy: false, hurried: false, effects: Vec::new(), admitted: Vec::new() }
+        let (effects, admitted) = (Vec::new(), Vec::new());
+        Self { orders, replies, transaction, busy: false, hurried: false, snapshot_op, effects, admitted }
     }
 
     pub fn call(&mut self, request: M::Request) {

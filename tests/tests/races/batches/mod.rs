@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use pgretire::{Clock, FamilySpec, Sweep};
+use pgretire::{Clock, FamilySpec, Interval, Sweep};
 use pgretire_families::{BatchConfig, Batches};
 use pgretire_tests::TestDb;
 use tokio_postgres::Transaction;
@@ -136,6 +136,7 @@ impl Model for Service {
     type Effect = Effect;
 
     const FAMILIES: &[Family] = &[Family::Archive, Family::Templates];
+    const GUARDS_OTHER_TABLES: bool = true;
 
     async fn install(&self, db: &TestDb) {
         batches(Expiry::Short, [false; 2], &Clock::default()).migrate(&db.pool()).await.unwrap();
@@ -143,7 +144,15 @@ impl Model for Service {
     }
 
     fn specs(&self, deployment: Deployment, clock: &Clock) -> Vec<FamilySpec> {
-        batches(deployment.expiry, deployment.flags, clock).specs()
+        let batches = batches(deployment.expiry, deployment.flags, clock);
+        if deployment.lacks.is_none() {
+            return batches.specs();
+        }
+        let tables = ["batch.batch_requests_archive", "batch.request_templates"];
+        let unguarded = |((family, table), flag): ((&Family, _), _)| {
+            FamilySpec::new(family.name(), table, Interval::Week, batches.retention()).premake(1).retire(flag)
+        };
+        Self::FAMILIES.iter().zip(tables).zip(deployment.flags).map(unguarded).collect()
     }
 
     fn sweeps(&self, clock: &Clock) -> Vec<Arc<dyn Sweep>> {

@@ -82,7 +82,7 @@ fn delete() -> BoxedStrategy<Call> {
 }
 
 impl Vocabulary for Call {
-    const STEPS: usize = 6;
+    const STEPS: usize = 8;
 
     fn any() -> BoxedStrategy<Self> {
         prop_oneof![
@@ -127,13 +127,13 @@ impl Vocabulary for Call {
 }
 
 pub fn histories() -> Phrase<Call> {
-    around(race())
+    around(race(), false)
 }
 
 /// Deletions and sweeps, while the weeks are young and while they retire.
 pub fn histories_with_sweeps() -> Phrase<Call> {
     let young = repeat(chain(vec![story(), sweep_race()]), 1..=3);
-    let old = around(prop_oneof![3 => sweep_race(), 1 => race()].boxed());
+    let old = around(prop_oneof![3 => sweep_race(), 1 => race()].boxed(), false);
     prop_oneof![young.clone(), old.clone(), chain(vec![young, old])].boxed()
 }
 
