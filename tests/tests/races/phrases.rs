@@ -24,6 +24,8 @@ pub trait Vocabulary: Clone + Debug + 'static {
     fn any() -> BoxedStrategy<Self>;
     /// A call that makes something depend on the week in focus.
     fn risky() -> BoxedStrategy<Self>;
+    /// A call that shows whether the rows of the week in focus are in sight.
+    fn probe() -> BoxedStrategy<Self>;
     /// Calls that, one after another, leave something in the current week.
     fn story() -> BoxedStrategy<Vec<Self>>;
 }
@@ -200,9 +202,10 @@ fn ambush<C: Vocabulary>(grace: bool) -> Phrase<C> {
         let past_grace = chain(vec![one(Just(Op::Tick { engine: 0 })), wait, headway(0..3)]);
         if grace { past_grace } else { headway(C::STEPS * 3 / 4..C::STEPS) }
     };
+    let at_every_step = repeat(chain(vec![one(Just(step(0))), committed(C::probe())]), 0..=3);
     let any_engine = one((0..ENGINES).prop_map(step));
     prop_oneof![
-        3 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0)))), headway(0..3)]),
+        5 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0)))), at_every_step]),
         3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, repeat(risky(), 2..=3))]),
         2 => chain(vec![headway(to_detach.clone()), straddle(C::risky(), any_engine)]),
         2 => chain(vec![headway(to_detach), prop_oneof![risky(), restore()].boxed()]),

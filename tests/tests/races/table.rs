@@ -59,9 +59,16 @@ impl Vocabulary for Call {
         prop_oneof![
             3 => Just(Self::Insert { week: 0, done: false }),
             3 => (0..2_usize, any::<bool>()).prop_map(|(row, pruned)| Self::Update { row, done: false, pruned }),
-            1 => (0..2_usize, any::<bool>()).prop_map(|(row, pruned)| Self::Update { row, done: true, pruned }),
             1 => Just(Self::Insert { week: 0, done: true }),
-            3 => any::<bool>().prop_map(|pruned| Self::Read { pruned }),
+            3 => Self::probe(),
+        ]
+        .boxed()
+    }
+
+    fn probe() -> BoxedStrategy<Self> {
+        prop_oneof![
+            2 => any::<bool>().prop_map(|pruned| Self::Read { pruned }),
+            1 => (0..2_usize, any::<bool>()).prop_map(|(row, pruned)| Self::Update { row, done: true, pruned }),
         ]
         .boxed()
     }

@@ -100,10 +100,14 @@ impl Vocabulary for Call {
             4 => (owner(), pick()).prop_map(|(owner, file)| Self::Create { owner, file }),
             5 => retry(),
             1 => pick().prop_map(|batch| Self::Archive { batch }),
-            1 => pick().prop_map(|file| Self::ReadLines { file }),
-            1 => pick().prop_map(|batch| Self::ReadResults { batch }),
+            2 => Self::probe(),
         ]
         .boxed()
+    }
+
+    fn probe() -> BoxedStrategy<Self> {
+        let (lines, results) = (|file| Self::ReadLines { file }, |batch| Self::ReadResults { batch });
+        prop_oneof![pick().prop_map(lines), pick().prop_map(results)].boxed()
     }
 
     /// A batch's life, cut off somewhere. Mostly it ends archived, which keeps no week.
