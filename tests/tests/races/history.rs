@@ -99,6 +99,12 @@ pub enum Level {
     Serializable,
 }
 
+impl Level {
+    pub fn keeps_its_snapshot(self) -> bool {
+        !matches!(self, Self::ReadCommitted)
+    }
+}
+
 /// Where a step or a pass stops until it is resumed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pause {

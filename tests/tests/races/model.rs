@@ -72,8 +72,8 @@ pub struct Occasion {
     pub now: Time,
     /// The number of the operation.
     pub op: usize,
-    /// The call's snapshot holds all that was committed before the operation of this number.
-    pub sees_before: usize,
+    /// The operation that took the transaction's snapshot, unless each statement takes its own.
+    pub snapshot_op: Option<usize>,
     /// The number of the week that the history last made due.
     pub focus: i64,
     /// A sweeper has a pass under way.

@@ -202,16 +202,17 @@ fn ambush<C: Vocabulary>(grace: bool) -> Phrase<C> {
         let past_grace = chain(vec![one(Just(Op::Tick { engine: 0 })), wait, headway(0..3)]);
         if grace { past_grace } else { headway(C::STEPS * 3 / 4..C::STEPS) }
     };
-    let at_every_step = repeat(chain(vec![one(Just(step(0))), committed(C::probe())]), 0..=3);
+    let at_every_step = || repeat(chain(vec![committed(C::probe()), one(Just(step(0)))]), 0..=3);
     let any_engine = one((0..ENGINES).prop_map(step));
     prop_oneof![
-        5 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0)))), at_every_step]),
-        3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, repeat(risky(), 2..=3))]),
-        2 => chain(vec![headway(to_detach.clone()), straddle(C::risky(), any_engine)]),
-        2 => chain(vec![headway(to_detach), prop_oneof![risky(), restore()].boxed()]),
-        2 => chain(vec![to_drop(), inside(Pause::BeforeCommit, hold())]),
-        2 => chain(vec![to_drop(), inside(Pause::InCallback(1), prop_oneof![risky(), hold()].boxed())]),
-    ]
+            3 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0)))), at_every_step()]),
+    4 => chain(vec![headway(to_fence.clone()), inside(Pause::InCallback(1), risky()), at_every_step()]),
+            3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, repeat(risky(), 2..=3))]),
+            2 => chain(vec![headway(to_detach.clone()), straddle(C::risky(), any_engine)]),
+            2 => chain(vec![headway(to_detach), prop_oneof![risky(), restore()].boxed()]),
+            2 => chain(vec![to_drop(), inside(Pause::BeforeCommit, hold())]),
+            2 => chain(vec![to_drop(), inside(Pause::InCallback(1), prop_oneof![risky(), hold()].boxed())]),
+        ]
     .boxed()
 }
 

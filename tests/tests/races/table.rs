@@ -152,12 +152,14 @@ pub struct Events {
     rows: BTreeMap<i64, Event>,
     /// The operation during which each row was first committed.
     inserted: BTreeMap<i64, usize>,
+    /// The operation after which each was first seen in its own week.
+    arrived: BTreeMap<i64, usize>,
     last_id: i64,
 }
 
 impl Events {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, rows: BTreeMap::new(), inserted: BTreeMap::new(), last_id: 0 }
+        Self { shape, rows: BTreeMap::new(), inserted: BTreeMap::new(), arrived: BTreeMap::new(), last_id: 0 }
     }
 }
 
@@ -199,7 +201,7 @@ impl Model for Events {
         if self.shape == Shape::Grace { 2 * DAY } else { 0 }
     }
 
-    fn request(&mut self, call: &Call, Occasion { now, op, sees_before, focus, .. }: Occasion) -> Option<Request> {
+    fn request(&mut self, call: &Call, Occasion { now, op, snapshot_op, focus, .. }: Occasion) -> Option<Request> {
         self.last_id += 1;
         let statement = match *call {
             Call::Insert { week, done } => Statement::Insert(Event { id: self.last_id, week: focus + week, done }),
@@ -214,7 +216,12 @@ impl Model for Events {
             Statement::Update { event, .. } => row.id == event.id,
             Statement::Read(week) => week.is_none_or(|week| row.week == week),
         };
-        let expected = self.rows.values().copied().filter(|row| self.inserted[&row.id] < sees_before && matches(row));
+        // A row that leaves the DEFAULT partition is inserted anew, so in its week it is newer than an old snapshot.
+        let pruned = matches!(statement, Statement::Update { pruned: true, .. } | Statement::Read(Some(_)));
+        let may_move = self.shape == Shape::Default && pruned && snapshot_op.is_some();
+        let since = if may_move { &self.arrived } else { &self.inserted };
+        let in_snapshot = |row: &Event| since.get(&row.id).is_some_and(|since| *since < snapshot_op.unwrap_or(op));
+        let expected = self.rows.values().copied().filter(|row| in_snapshot(row) && matches(row));
         Some(Request { expected: expected.collect(), statement, op })
     }
 
@@ -261,6 +268,9 @@ impl Model for Events {
                 continue;
             };
             tally.add_if(!strayed.is_empty(), "a row lands in the DEFAULT partition");
+            if !in_week.is_empty() {
+                self.arrived.entry(event.id).or_insert(*number);
+            }
             let found = [in_week, strayed].concat();
             let expired = found.is_empty() && event.done && snapshot.is_retired(week);
             let expected = [Row(event.id, 0, event.state().map(str::to_owned))];

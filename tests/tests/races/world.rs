@@ -143,8 +143,9 @@ impl<'a, M: Model> World<'a, M> {
         }
         let sweeping = self.sweepers.iter().flatten().any(|sweeper| sweeper.actor.is_busy());
         let op = self.ledger.op;
-        let sees_before = self.writers[writer].as_ref().and_then(|open| open.snapshot_op).unwrap_or(op);
-        let occasion = Occasion { now: self.site.now(), op, sees_before, focus: self.focus, sweeping };
+        let fresh = level.keeps_its_snapshot().then_some(op);
+        let snapshot_op = self.writers[writer].as_ref().map_or(fresh, |open| open.snapshot_op);
+        let occasion = Occasion { now: self.site.now(), op, snapshot_op, focus: self.focus, sweeping };
         let Some(request) = self.model.request(call, occasion) else { return };
         let open = self.open(writer, level).await;
         open.call(request);

@@ -35,7 +35,7 @@ pub struct Writer<M: Model> {
 impl<M: Model> Writer<M> {
     /// Returns once the transaction has its snapshot.
     pub async fn begin(client: &Arc<Mutex<Client>>, level: Level, op: usize, bell: &Bell) -> Self {
-        let snapshot_op = (!matches!(level, Level::ReadCommitted)).then_some(op);
+        let snapshot_op = level.keeps_its_snapshot().then_some(op);
         let level = match level {
             Level::ReadCommitted => IsolationLevel::ReadCommitted,
             Level::RepeatableRead => IsolationLevel::RepeatableRead,
