@@ -10,6 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio_postgres::Client;
 
+use crate::calendar::{WEEK, time_of};
 use crate::history::Pause;
 use crate::site::Site;
 
@@ -44,7 +45,8 @@ impl<Output: Send + 'static> Actor<Output> {
     pub async fn start(&mut self, site: &Site, pause: Pause, call: BoxFuture<'static, Output>) {
         match pause {
             Pause::Nowhere => {}
-            Pause::InCallback(nth) => drop(self.gate.state.send_replace(GateState::ClosesAt(nth))),
+            Pause::InCallback(nth) => drop(self.gate.state.send_replace(GateState::ClosesAt(nth, None))),
+            Pause::AtWeek { week, nth } => drop(self.gate.state.send_replace(GateState::ClosesAt(nth, Some(week)))),
             Pause::BeforeCommit => {
                 site.pause_before_commit(&self.name, true).await;
                 self.paused_before_commit = true;
@@ -62,6 +64,14 @@ impl<Output: Send + 'static> Actor<Output> {
         self.gate.state.send_replace(GateState::Open);
         if std::mem::take(&mut self.paused_before_commit) {
             site.pause_before_commit(&self.name, false).await;
+        }
+    }
+
+    pub async fn resume_until_commit(&mut self, site: &Site) {
+        if self.gate.is_occupied() {
+            site.pause_before_commit(&self.name, true).await;
+            self.paused_before_commit = true;
+            self.gate.state.send_replace(GateState::Open);
         }
     }
 
@@ -86,8 +96,8 @@ impl<Output: Send + 'static> Actor<Output> {
 #[derive(Clone, Copy, PartialEq)]
 enum GateState {
     Open,
-    /// For the nth who comes.
-    ClosesAt(u8),
+    /// For the nth who comes, or who comes about one week.
+    ClosesAt(u8, Option<i64>),
     Occupied,
 }
 
@@ -103,10 +113,13 @@ impl Gate {
         *self.state.borrow() == GateState::Occupied
     }
 
-    pub async fn pass(&self) {
-        let GateState::ClosesAt(nth) = *self.state.borrow() else { return };
+    pub async fn pass(&self, week: Option<i64>) {
+        let GateState::ClosesAt(nth, only) = *self.state.borrow() else { return };
+        if only.is_some() && only != week {
+            return;
+        }
         if nth > 1 {
-            self.state.send_replace(GateState::ClosesAt(nth - 1));
+            self.state.send_replace(GateState::ClosesAt(nth - 1, only));
             return;
         }
         let _occupant = Occupant(self);
@@ -127,8 +140,8 @@ impl Drop for Occupant<'_> {
 
 #[async_trait]
 impl Guard for Gate {
-    async fn check(&self, _db: &Client, _bucket: &Bucket) -> Result<Verdict, BoxError> {
-        self.pass().await;
+    async fn check(&self, _db: &Client, bucket: &Bucket) -> Result<Verdict, BoxError> {
+        self.pass(bucket.bounds.lower.finite().map(|lower| time_of(lower).div_euclid(WEEK))).await;
         Ok(Verdict::Clear)
     }
 }

@@ -64,6 +64,10 @@ pub enum Op<Call> {
     Resume {
         engine: usize,
     },
+    /// Goes on from a pause in a callback to one before the next commit.
+    ResumeUntilCommit {
+        engine: usize,
+    },
     Kill {
         engine: usize,
     },
@@ -111,6 +115,11 @@ pub enum Pause {
     Nowhere,
     /// For an engine, after its guards have passed for the nth time; for a sweeper, in its handler.
     InCallback(u8),
+    /// After an engine's guards have passed for the nth time on one week.
+    AtWeek {
+        week: i64,
+        nth: u8,
+    },
     /// With its work done and all its locks held.
     BeforeCommit,
 }

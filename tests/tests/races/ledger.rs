@@ -46,8 +46,8 @@ pub struct Ledger {
     pub sight: Sight,
     /// The weeks of the hold that the operator is placing or releasing.
     pub in_doubt: Vec<Week>,
-    /// The operation that began the oldest step under way.
-    oldest_step: usize,
+    /// The engines that have been at work during the operation.
+    pub at_work: Vec<String>,
     longest_retention: Time,
     /// For each week that the guards have to keep, the operation since which they have had to.
     needed_since: BTreeMap<Week, usize>,
@@ -63,12 +63,12 @@ pub struct Ledger {
 impl Ledger {
     pub fn begin(&mut self, engine: &str, attempt: Attempt) {
         self.longest_retention = self.longest_retention.max(attempt.retention);
+        self.at_work.push(engine.to_owned());
         self.attempts.insert(engine.to_owned(), attempt);
     }
 
-    /// Takes the engines that are at work when an operation begins.
-    pub fn note_busy<'a>(&mut self, engines: impl Iterator<Item = &'a str>) {
-        self.oldest_step = engines.map(|engine| self.attempts[engine].op).min().unwrap_or(self.op);
+    fn under_way(&self) -> impl Iterator<Item = &Attempt> {
+        self.at_work.iter().map(|engine| &self.attempts[engine])
     }
 
     pub fn note_needs<M: Model>(&mut self, model: &M) {
@@ -121,6 +121,12 @@ impl Ledger {
                 self.check_move(change, model, now).with_context(blame)?;
             }
         }
+        for week in after.unsealed().filter(|week| before.unsealed().all(|it| it != *week)) {
+            // An engine that may not go on lets writers in, and leaves the fence to one that may.
+            let may_not = |attempt: &Attempt| attempt.lacks.is_some() || !attempt.enabled.contains(&week.0);
+            ensure!(self.under_way().any(may_not), "{week:?} is fenced and attached, and has no seal");
+            tally.add("a seal is lifted under a fence");
+        }
         self.note_reprieves(after, model, now);
         for week in self.sight.check(self.op, &moves, after, tally)? {
             self.check_hiding(week).with_context(|| format!("{week:?} went out of sight"))?;
@@ -158,7 +164,8 @@ impl Ledger {
         let fenced = self.fenced_op.get(&week).context("it was never fenced")?;
         let needed = self.needed_since.get(&week).is_some_and(|since| since < fenced);
         ensure!(!needed, "unfinished work has needed it since before the fence");
-        ensure!(!self.held_before(self.oldest_step).contains(&week), "it has been on hold since before the step");
+        let oldest_step = self.under_way().map(|attempt| attempt.op).min().context("no engine was at work")?;
+        ensure!(!self.held_before(oldest_step).contains(&week), "it has been on hold since before the step");
         Ok(())
     }
 

@@ -55,6 +55,7 @@ impl<M: Model> World<'_, M> {
                 Outcome::Held(Held::KeepUntil(_)) => "an earlier promise keeps a week",
                 Outcome::Held(Held::Hold(_)) => "a hold keeps a week",
                 Outcome::Held(Held::Flag | Held::StandingFence) => "a flag keeps a week",
+                Outcome::Held(Held::Rules(_)) => "a stored rule keeps a week",
                 Outcome::GraceBegan => {
                     let week = week_of::<M>(&event.family, event.bucket.as_ref().unwrap().bounds);
                     self.ledger

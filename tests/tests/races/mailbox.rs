@@ -37,7 +37,7 @@ pub struct Courier {
 impl Handler for Courier {
     async fn handle(&self, key: &str, items: &[Item]) -> Result<Vec<(i64, BoxError)>, BoxError> {
         let _flight = Flight::begin(&self.mailbox, key);
-        self.gate.pass().await;
+        self.gate.pass(None).await;
         // Lets another batch of the key start, if the sweeper would allow one.
         tokio::task::yield_now().await;
         let mut contents = self.mailbox.open();

@@ -28,19 +28,24 @@ use runner::explore;
 use table::{Events, Shape};
 
 /// What the histories of every test must have reached.
-const WINDOWS: [&str; 11] = [
+const WINDOWS: [&str; 13] = [
     "a week is dropped",
     "an engine lifts a fence",
     "a guard keeps a week",
     "an earlier promise keeps a week",
     "a hold keeps a week",
     "a flag keeps a week",
+    "a stored rule keeps a week",
+    "a seal is lifted under a fence",
     "an engine finds another at work",
     "an engine gives up waiting",
     "an engine is killed in mid-step",
     "an engine waits for a lock",
     "a hold waits for a deletion",
 ];
+
+/// And those of every table whose writers never admit.
+const SEAL_WINDOWS: [&str; 2] = ["a row slips in behind the fence", "the seal refuses a write"];
 
 #[tokio::test]
 async fn no_week_of_the_batch_families_goes_early() {
@@ -55,6 +60,7 @@ async fn no_week_of_the_batch_families_goes_early() {
         "a writer waits for an engine",
         "a hold comes too late",
         "an operator lifts a fence",
+        "a group is dropped",
     ];
     explore(Service::default(), batches::histories(), 35, &[&WINDOWS[..], &windows].concat()).await;
 }
@@ -79,19 +85,41 @@ async fn sweeps_delete_nothing_live_lose_no_item_and_keep_counts_exact() {
 
 #[tokio::test]
 async fn writers_that_never_admit_lose_no_unfinished_row() {
-    let windows = ["a detach is left pending", "a row finds no partition", "a row slips in behind the fence"];
-    explore(Events::new(Shape::Plain), table::histories(Shape::Plain), 15, &[&WINDOWS[..], &windows].concat()).await;
+    let windows = [
+        "a detach is left pending",
+        "a row finds no partition",
+        "a statement misses a week that is going",
+        "a group is dropped",
+    ];
+    explore(
+        Events::new(Shape::Plain),
+        table::histories(Shape::Plain),
+        15,
+        &[&WINDOWS[..], &SEAL_WINDOWS, &windows].concat(),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn writers_that_never_admit_lose_no_unfinished_row_with_a_grace() {
-    let windows = ["a week waits out its grace", "an operator lifts a fence", "a row slips in behind the fence"];
-    explore(Events::new(Shape::Grace), table::histories(Shape::Grace), 15, &[&WINDOWS[..], &windows].concat()).await;
+    let windows = ["a week waits out its grace", "an operator lifts a fence", "a week comes back into sight"];
+    explore(
+        Events::new(Shape::Grace),
+        table::histories(Shape::Grace),
+        15,
+        &[&WINDOWS[..], &SEAL_WINDOWS, &windows].concat(),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn writers_that_never_admit_lose_no_unfinished_row_beside_a_default_partition() {
-    let windows = ["a row lands in the DEFAULT partition", "a row slips in behind the fence"];
-    explore(Events::new(Shape::Default), table::histories(Shape::Default), 15, &[&WINDOWS[..], &windows].concat())
-        .await;
+    let windows = ["a row lands in the DEFAULT partition", "a group is dropped"];
+    explore(
+        Events::new(Shape::Default),
+        table::histories(Shape::Default),
+        15,
+        &[&WINDOWS[..], &SEAL_WINDOWS, &windows].concat(),
+    )
+    .await;
 }

@@ -208,7 +208,8 @@ fn ambush<C: Vocabulary>(grace: bool) -> Phrase<C> {
             3 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0)))), at_every_step()]),
     4 => chain(vec![headway(to_fence.clone()), inside(Pause::InCallback(1), risky()), at_every_step()]),
             3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, repeat(risky(), 2..=3))]),
-            2 => chain(vec![headway(to_detach.clone()), straddle(C::risky(), any_engine)]),
+            2 => chain(vec![headway(to_detach.clone()), weak_engine(), risky(), repeat(any_engine.clone(), 0..=1), at_every_step()]),
+        2 => chain(vec![headway(to_detach.clone()), straddle(C::risky(), any_engine)]),
             2 => chain(vec![headway(to_detach), prop_oneof![risky(), restore()].boxed()]),
             2 => chain(vec![to_drop(), inside(Pause::BeforeCommit, hold())]),
             2 => chain(vec![to_drop(), inside(Pause::InCallback(1), prop_oneof![risky(), hold()].boxed())]),
@@ -216,23 +217,24 @@ fn ambush<C: Vocabulary>(grace: bool) -> Phrase<C> {
     .boxed()
 }
 
-/// Several weeks come due at once, and somebody meets the run that takes them together.
+/// Three weeks come due at once. A run takes the first alone and the others as a group, and somebody meets it there.
 fn backlog<C: Vocabulary>() -> Phrase<C> {
-    let next_week = chain(vec![one(Just(Op::Advance { by: WEEK })), story()]);
-    // The tick creates the third week while none is due.
-    let third_week = chain(vec![one(Just(Op::Tick { engine: 0 })), next_week.clone()]);
-    let run = |pause| one(Just(Op::RunOnce { engine: 0, pause }));
+    let next_week = || chain(vec![one(Just(Op::Advance { by: WEEK })), story()]);
+    let run = || one(Just(Op::RunOnce { engine: 0, pause: Pause::Nowhere }));
     let intruder = || prop_oneof![5 => committed(C::risky()), 4 => hold(), 1 => restore(), 1 => steps()].boxed();
-    let pause = prop_oneof![1 => Just(Pause::BeforeCommit), 3 => (1..=10_u8).prop_map(Pause::InCallback)];
+    // Each family asks about a week before each of its steps.
+    let paused_run = one((prop_oneof![3 => Just(0), 1 => Just(-1)], 1..=C::STEPS as u8)
+        .prop_map(|(week, nth)| Op::RunOnce { engine: 0, pause: Pause::AtWeek { week, nth } }));
+    let further = prop_oneof![3 => Just(Vec::new()), 1 => Just(vec![Op::ResumeUntilCommit { engine: 0 }])].boxed();
     let end = prop_oneof![4 => Just(Op::Resume { engine: 0 }), 1 => Just(Op::Kill { engine: 0 })];
-    let paused_run = one(pause.prop_map(|pause| Op::RunOnce { engine: 0, pause }));
     let contest = prop_oneof![
-        6 => chain(vec![paused_run, repeat(intruder(), 1..=2), one(end)]),
-        3 => straddle(C::risky(), run(Pause::Nowhere)),
-        2 => chain(vec![intruder(), run(Pause::Nowhere)]),
-        1 => stale(run(Pause::Nowhere)),
+        8 => chain(vec![paused_run, further, repeat(intruder(), 1..=2), one(end)]),
+        3 => straddle(C::risky(), run()),
+        2 => chain(vec![intruder(), run()]),
+        1 => stale(run()),
     ];
-    chain(vec![next_week, repeat(third_week, 0..=1), to_due(), contest.boxed()])
+    // The step creates the third week.
+    chain(vec![next_week(), one(Just(step(0))), next_week(), to_due(), contest.boxed()])
 }
 
 /// Up to three times: fills the current week, lets it come due, takes its retirement some of the way,

@@ -116,14 +116,19 @@ impl Snapshot {
         Ok(())
     }
 
-    /// A fence and its seal come and go together. Only a table that has left its parent may do without.
+    /// A table that is open to writers has no seal.
     pub fn check_seals(&self) -> Result<()> {
-        for table in self.tables.iter().filter(|table| table.placement != Placement::Detached) {
+        for table in self.tables.iter().filter(|table| table.sealed) {
             let state = table.week().and_then(|week| self.state(week));
-            let fenced = state == Some(State::Retiring);
-            ensure!(table.sealed == fenced, "the seal does not match the state {state:?}: {table:?}");
+            ensure!(state == Some(State::Retiring), "a seal is left on {table:?}, which is {state:?}");
         }
         Ok(())
+    }
+
+    /// The fenced weeks that a write through the parent can still reach.
+    pub fn unsealed(&self) -> impl Iterator<Item = Week> {
+        let open = self.tables.iter().filter(|table| !table.sealed && table.placement != Placement::Detached);
+        open.filter_map(Table::week).filter(|week| self.state(*week) == Some(State::Retiring))
     }
 
     pub fn unregistered(&self) -> impl Iterator<Item = &Table> {

@@ -88,7 +88,7 @@ impl<'a, M: Model> World<'a, M> {
         self.ledger.op += 1;
         self.ticks.clear();
         let busy = self.engines.iter().flatten().filter(|engine| engine.actor.is_busy());
-        self.ledger.note_busy(busy.map(|engine| engine.actor.name.as_str()));
+        self.ledger.at_work = busy.map(|engine| engine.actor.name.clone()).collect();
         self.begin(op).await?;
         self.settle().await?;
         self.look().await
@@ -114,6 +114,11 @@ impl<'a, M: Model> World<'a, M> {
             Op::Tick { engine } => self.step(engine, Pause::Nowhere, Method::Tick).await,
             Op::RunOnce { engine, pause } => self.step(engine, pause, Method::RunOnce).await,
             Op::Resume { engine } => resume(&mut self.engines[engine], self.site).await,
+            Op::ResumeUntilCommit { engine } => {
+                if let Some(engine) = &mut self.engines[engine] {
+                    engine.actor.resume_until_commit(self.site).await;
+                }
+            }
             Op::Kill { engine } => self.kill(engine).await,
             Op::Hold { family, week } => self.place(family, self.focus + week, false).await,
             Op::Restore { family, week } => self.place(Some(family), self.focus + week, true).await,
@@ -200,6 +205,10 @@ impl<'a, M: Model> World<'a, M> {
                 Method::Tick => engine.tick().await,
                 Method::RunOnce => run_once(&engine, deployment.patient, &retries).await,
             }
+        };
+        let pause = match pause {
+            Pause::AtWeek { week, nth } => Pause::AtWeek { week: self.focus + week, nth },
+            pause => pause,
         };
         actor.start(site, pause, call.boxed()).await;
     }
