@@ -9,6 +9,9 @@ tests:
       - { series: 'pgretire_standby{job="pgretire",instance="b"}', values: 1x90 }
       - { series: 'pgretire_coverage_seconds{family="events",instance="a"}', values: 400000x90 }
       - { series: 'pgretire_coverage_seconds{family="events",instance="b"}', values: 0x90 }
+      - { series: 'pgretire_coverage_margin_seconds{family="events"}', values: 604800x90 }
+      - { series: 'pgretire_coverage_seconds{family="hourly"}', values: 14400x90 }
+      - { series: 'pgretire_coverage_margin_seconds{family="hourly"}', values: 3600x90 }
       - { series: 'pgretire_overdue_seconds{family="events",instance="a"}', values: 0x90 }
       - { series: 'pgretire_overdue_seconds{family="events",instance="b"}', values: 90000x90 }
       - { series: 'pgretire_family_failing{family="events"}', values: 1x5 0x85 }
@@ -25,6 +28,12 @@ tests:
       - { series: 'pgretire_last_pass_timestamp_seconds{job="pgretire",instance="standby"}', values: 0+60x90 }
       - { series: 'pgretire_standby{job="pgretire",instance="standby"}', values: 1x90 }
       - { series: 'pgretire_coverage_seconds{family="events"}', values: 3600x90 }
+      - { series: 'pgretire_coverage_margin_seconds{family="events"}', values: 604800x90 }
+      - { series: 'pgretire_coverage_seconds{family="hourly"}', values: 1800x90 }
+      - { series: 'pgretire_coverage_margin_seconds{family="hourly"}', values: 3600x90 }
+      - { series: 'pgretire_coverage_seconds{family="events",instance="standby"}', values: NaN+0x90 }
+      - { series: 'pgretire_overdue_seconds{family="events",instance="standby"}', values: NaN+0x90 }
+      - { series: 'pgretire_family_failing{family="events",instance="standby"}', values: NaN+0x90 }
       - { series: 'pgretire_overdue_seconds{family="events"}', values: 90000x90 }
       - { series: 'pgretire_family_failing{family="events"}', values: 1x90 }
       - { series: 'pgretire_sweep_failing{sweep="users"}', values: 1x90 }
@@ -35,7 +44,7 @@ tests:
         eval_time: 80m
         exp_samples:
           - { labels: '{alertname="PgretireNotRunning"}', value: 1 }
-          - { labels: '{alertname="PgretireCoverageRunningOut"}', value: 1 }
+          - { labels: '{alertname="PgretireCoverageRunningOut"}', value: 2 }
           - { labels: '{alertname="PgretireBucketOverdue"}', value: 1 }
           - { labels: '{alertname="PgretireFamilyFailing"}', value: 1 }
           - { labels: '{alertname="PgretireSweepFailing"}', value: 2 }

@@ -1,7 +1,7 @@
 # Prometheus alert rules for `pgretire run --listen`, scraped as job "pgretire".
 #
 # Replicas each report on the families that they have looked at, so the family rules take the best
-# replica's word, and assume one database to the job. For a fleet, add its label to each `by`.
+# replica's word. One that cannot tell reports NaN. They assume one database to the job: for a fleet, add its label to each `by`.
 groups:
   - name: pgretire
     rules:
@@ -18,8 +18,9 @@ groups:
           action: Read the daemon's log, and check that its connection does not lead to a standby.
 
       - alert: PgretireCoverageRunningOut
-        # Suits daily and longer buckets. With hourly ones, lower it or set premake past 12.
-        expr: max by (job, family) (pgretire_coverage_seconds) < 12 * 3600
+        expr: |
+          max by (job, family) (pgretire_coverage_seconds)
+          <= clamp_max(min by (job, family) (pgretire_coverage_margin_seconds), 12 * 3600)
         for: 10m
         labels: { severity: critical }
         annotations:

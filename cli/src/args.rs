@@ -15,8 +15,8 @@ Exit codes:
   0  done
   1  failed or refused
   2  the command line or the config file is wrong; nothing was touched
-  3  needs attention: still waiting at --timeout, a fault found by `check`,
-     `shorten` without --yes, or `restore` too late for a bucket";
+  3  needs attention: still waiting at --timeout, stopped by the brake, a fault
+     found by `check`, `shorten` without --yes, or `restore` too late for a bucket";
 
 /// Reads this process's arguments. Help, and most mistakes, end the process here.
 pub fn parse() -> Result<Cli, BadArgument> {
@@ -77,6 +77,11 @@ pub enum Command {
     Restore(Restore),
     /// Apply a lowered retention to buckets that were promised for longer
     Shorten(Shorten),
+    /// Let go the partitions that the brake has stopped
+    Approve {
+        /// The family
+        family: String,
+    },
     /// Give the parked items of an outbox queue a fresh start
     Requeue(Requeue),
     /// Play months of a batch service on a throwaway server

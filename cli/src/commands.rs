@@ -1,5 +1,6 @@
 //! The commands. Each calls the library and prints.
 
+mod approve;
 mod check;
 mod daemon;
 mod hold;
@@ -28,6 +29,7 @@ pub async fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Release { hold } => hold::release(&global, hold).await,
         Command::Restore(args) => hold::restore(&global, &args).await,
         Command::Shorten(args) => shorten::run(&global, &args).await,
+        Command::Approve { family } => approve::run(&global, &family).await,
         Command::Requeue(args) => requeue::run(&global, &args).await,
         Command::Demo => demo::run().await.map(|()| Exit::Done),
         Command::Completions { shell } => completions(shell),

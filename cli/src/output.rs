@@ -3,6 +3,7 @@
 pub mod events;
 pub mod families;
 mod fold;
+mod forecast;
 pub mod holds;
 mod progress;
 pub mod sweeps;
@@ -12,6 +13,7 @@ pub mod words;
 
 use std::io::{self, ErrorKind, Write};
 
+pub use self::forecast::forecast;
 use anyhow::{Context, Result};
 pub use progress::Progress;
 use serde::Serialize;

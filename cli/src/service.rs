@@ -1,5 +1,6 @@
 //! The library's parts, put together as a config file says.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,6 +23,8 @@ pub struct Service {
     /// Where a run deletes stored objects.
     folder: Option<PathBuf>,
     family_names: Vec<String>,
+    /// How many families and sweeps there are.
+    parts: usize,
     source: Source,
 }
 
@@ -38,10 +41,13 @@ impl Service {
         Self::new(global, config)
     }
 
-    /// [`load`](Self::load), and then [`validate`](Self::validate).
-    pub async fn validated(global: &Global) -> Result<Self> {
+    /// [`load`](Self::load), and then [`validate`](Self::validate). A mistake in the family that the command
+    /// is `about` is an error.
+    pub async fn validated(global: &Global, about: Option<&str>) -> Result<Self> {
         let service = Self::load(global)?;
-        service.validate().await?;
+        about.into_iter().try_for_each(|name| service.require_family(name))?;
+        service.require_batch_schema().await?;
+        service.find_mistakes(true, about).await?.warn();
         Ok(service)
     }
 
@@ -58,19 +64,21 @@ impl Service {
 
         let pool = pool(global)?;
         let (has_sweeps, family_names) = (!kinds.is_empty(), families.iter().map(|spec| spec.name().into()).collect());
+        let parts = families.len() + kinds.len();
         let placed = |group, error| match error {
             Error::Config(error) => Mistakes::from(place(&source, group, error)).into(),
             other => anyhow::Error::from(other),
         };
         let engine = Engine::new(pool.clone(), families, engine).map_err(|error| placed("families", error))?;
         let sweeper = Sweeper::new(pool.clone(), kinds, sweeper).map_err(|error| placed("sweeps", error))?;
-        Ok(Self { pool, engine, sweeper, has_sweeps, batches, folder, family_names, source })
+        Ok(Self { pool, engine, sweeper, has_sweeps, batches, folder, family_names, parts, source })
     }
 
-    /// Fails with [`Mistakes`] if the database shows the config file to be wrong. Writes nothing.
-    pub async fn validate(&self) -> Result<()> {
+    /// Returns what the database shows to be wrong in the config file. The engine and the sweeper leave
+    /// those parts alone, so it is an error only if nothing else is left. Writes nothing.
+    pub async fn validate(&self) -> Result<Mistakes> {
         self.require_batch_schema().await?;
-        self.refuse_mistakes(true).await
+        self.find_mistakes(true, None).await
     }
 
     /// The same for the commands that come before the batch families' tables are made. Returns
@@ -80,7 +88,7 @@ impl Service {
             Err(Error::NotMigrated { .. }) => true,
             other => other.map(|()| false)?,
         };
-        self.refuse_mistakes(!missing).await?;
+        self.find_mistakes(!missing, None).await?.warn();
         Ok(missing)
     }
 
@@ -115,20 +123,23 @@ impl Service {
         batches.require(&**self.pool.get().await?).await
     }
 
-    async fn refuse_mistakes(&self, batches_installed: bool) -> Result<()> {
+    async fn find_mistakes(&self, batches_installed: bool, about: Option<&str>) -> Result<Mistakes> {
         let sweeps = async { if self.has_sweeps { self.sweeper.validate().await } else { Ok(Vec::new()) } };
         let (families, sweeps) = tokio::try_join!(self.engine.validate(), sweeps)?;
         let own_tables = self.source.has(&["batches", "own_tables"]);
-        let mut mistakes = Vec::new();
+        let (mut mistakes, mut wrong) = (Vec::new(), HashSet::new());
         for (group, errors) in [("families", families), ("sweeps", sweeps)] {
             for error in errors {
                 let declared = error.section.as_ref().is_none_or(|name| self.source.has(&[group, name]));
                 if declared || batches_installed || (own_tables && group == "families" && error.key == "table") {
+                    wrong.insert((group, error.section.clone()));
                     mistakes.push(place(&self.source, group, error));
                 }
             }
         }
-        Ok(Mistakes::from_iter(mistakes).into_result()?)
+        let mistakes = Mistakes::from_iter(mistakes);
+        let is_fatal = wrong.len() >= self.parts || wrong.contains(&("families", about.map(str::to_owned)));
+        if is_fatal && !mistakes.is_empty() { Err(mistakes.into()) } else { Ok(mistakes) }
     }
 }
 

@@ -60,10 +60,10 @@ mod sweep;
 pub use async_trait::async_trait;
 pub use db::wait_for_database;
 pub use model::{
-    Bounds, BoxError, Bucket, BucketRecord, BucketState, BucketStatus, Clock, Completion, ConfigError, DatabaseError,
-    Error, Event, Failure, FamilySpec, FamilyStatus, Finding, FindingKind, Grace, Guard, Held, Hold, Ident, Interval,
-    Key, Moment, Outcome, Period, Placed, Problem, Prospect, Result, Rule, Settings, Shortened, Status, Step, Summary,
-    TableName, Tick, Tolerance, Verdict, Wait, printable,
+    Approval, Bounds, BoxError, Bucket, BucketRecord, BucketState, BucketStatus, Clock, Completion, ConfigError,
+    DatabaseError, Error, Event, Failure, FamilySpec, FamilyStatus, Fate, Finding, FindingKind, Grace, Guard, Held,
+    Hold, Ident, Interval, Key, Moment, Outcome, Period, Placed, Problem, Prospect, Result, Rule, Settings, Shortened,
+    Stake, Status, Step, Summary, TableName, Tick, Tolerance, Verdict, Wait, printable,
 };
 #[cfg(feature = "object-store")]
 pub use outbox::DeleteObjects;

@@ -1,7 +1,9 @@
 //! The operator's calls: each is a command of the `pgretire` binary too.
 
+mod approve;
 mod check;
 mod holds;
+mod prospects;
 mod shorten;
 mod status;
 mod validate;

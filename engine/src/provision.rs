@@ -3,7 +3,9 @@
 mod adopt;
 mod calendar;
 mod create;
+mod disagreements;
 mod inventory;
+mod narrow;
 mod remarks;
 mod strays;
 
@@ -12,7 +14,9 @@ use tokio::time::Instant;
 pub(crate) use self::adopt::adopt;
 pub(crate) use self::calendar::Calendar;
 pub(crate) use self::create::Siblings;
-pub(crate) use self::inventory::{Inventory, detached_by_hand};
+pub(crate) use self::disagreements::detached_by_hand;
+pub(crate) use self::inventory::Inventory;
+pub(crate) use self::narrow::{narrow_default, widen_default};
 pub(crate) use self::remarks::Remarks;
 pub(crate) use self::strays::attach_beside_default;
 use crate::catalog::Table;
@@ -34,6 +38,14 @@ pub(crate) struct Context<'a> {
 impl Context<'_> {
     pub fn lock_options(&self, step: Step, commit: Commit) -> LockOptions {
         let Settings { max_stall, patience, .. } = *self.settings;
-        LockOptions { step, commit, max_stall, first_patience: patience, deadline: self.deadline, shared: false }
+        LockOptions {
+            step,
+            commit,
+            max_stall,
+            urgent: false,
+            first_patience: patience,
+            deadline: self.deadline,
+            shared: false,
+        }
     }
 }

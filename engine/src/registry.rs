@@ -13,4 +13,4 @@ pub use admit::{AdmitError, admit, keep_until, try_admit};
 pub(crate) use due::LiveBucket;
 pub(crate) use observed::{Observed, Placement, Stage, Trouble, TroubleKind};
 pub use schema::{Migrated, Schema};
-pub(crate) use survey::{FamilyRow, Signature, Survey};
+pub(crate) use survey::{Caution, FamilyRow, Signature, Survey};

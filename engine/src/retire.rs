@@ -5,6 +5,7 @@
 //! next one from the registry and the catalog, so recovery from a crash is the ordinary path.
 
 mod ask;
+mod brake;
 mod candidate;
 mod claim;
 mod confirm;
@@ -18,6 +19,7 @@ mod sql_guards;
 mod unseal;
 
 pub(crate) use self::ask::reads_parent;
+pub(crate) use self::brake::Brake;
 pub(crate) use self::candidate::{Answer, Candidate, Confirmation};
 pub(crate) use self::decide::{Next, decide};
 pub(crate) use self::group::{GroupSize, may_join_group, retire_group};
@@ -46,7 +48,10 @@ pub(crate) async fn take_step(
         Next::Confirm => confirm::confirm(cx, alone, budget).await.map(|()| Outcome::Confirmed)?,
         Next::Detach => detach::detach(cx, candidate, budget).await.map(|()| Outcome::Detached)?,
         Next::BeginGrace => unseal::unseal(cx, candidate, next, budget).await.map(|()| Outcome::GraceBegan)?,
-        Next::Drop => drop::drop(cx, alone, drop::Locks::Wait, budget).await.map(|_| Outcome::Retired)?,
+        Next::Drop => {
+            drop::drop(cx, alone, drop::Locks::Wait, budget).await?;
+            candidate.seen.placement.fate().map_or(Outcome::Retired, Outcome::Closed)
+        }
         Next::Restore(_) => restore::restore(cx, candidate, budget).await.map(|()| Outcome::Restored)?,
         Next::Unseal => return unseal::unseal(cx, candidate, next, budget).await.map(|()| None),
         Next::Nothing | Next::Keep(_) => return Err(Stop::Changed),

@@ -1,6 +1,7 @@
 //! The one scheduler behind `tick`, `run` and the command, and the visits to a family that it starts.
 
 mod engine;
+mod family;
 mod log;
 mod retirements;
 mod run;
@@ -9,4 +10,5 @@ mod upkeep;
 mod visit;
 
 pub use engine::Engine;
-pub(crate) use visit::{Family, Limit, Scope};
+pub(crate) use family::{Family, Refusal};
+pub(crate) use visit::{Limit, Scope};

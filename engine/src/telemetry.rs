@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 
-use crate::model::{Event, Held, Outcome, Step, printable};
+use crate::model::{Event, FamilySpec, Held, Outcome, Step, printable};
 
 pub(crate) fn describe() {
     describe_counter!("pgretire_buckets_created_total", "Partitions created");
@@ -20,6 +20,7 @@ pub(crate) fn describe() {
         "How long the oldest bucket is past due, unless a flag, hold, promise or grace keeps it"
     );
     describe_gauge!("pgretire_coverage_seconds", "Time until inserts find no partition");
+    describe_gauge!("pgretire_coverage_margin_seconds", "The coverage at which the family has too little");
     describe_gauge!("pgretire_family_failing", "1 while a step of the family keeps failing");
     describe_gauge!("pgretire_last_pass_timestamp_seconds", "When the engine last reached the database");
     describe_gauge!("pgretire_standby", "1 while the server is a standby");
@@ -48,7 +49,8 @@ pub(crate) fn log(event: &Event) {
     let family = label(&event.family);
     match &event.outcome {
         Outcome::Failed(_) => tracing::error!(family, "{event}"),
-        Outcome::Notice(_) | Outcome::Held(Held::Obstacle(_) | Held::StandingFence | Held::Rules(_)) => {
+        Outcome::Notice(_)
+        | Outcome::Held(Held::Obstacle(_) | Held::StandingFence | Held::Rules(_) | Held::Brake(_) | Held::Clock(_)) => {
             tracing::warn!(family, "{event}")
         }
         Outcome::Fenced | Outcome::Sealed | Outcome::Confirmed | Outcome::Detached | Outcome::Elsewhere => {
@@ -66,13 +68,26 @@ pub(crate) fn stalled(duration: Duration) {
     histogram!("pgretire_stall_seconds").record(duration);
 }
 
-pub(crate) fn family_stands(family: &str, overdue: Duration, failing: bool) {
-    gauge!("pgretire_overdue_seconds", "family" => label(family)).set(overdue);
-    gauge!("pgretire_family_failing", "family" => label(family)).set(u8::from(failing));
+pub(crate) fn family_stands(spec: &FamilySpec, overdue: Duration, failing: bool) {
+    // With its flag off, an engine cannot tell what keeps a bucket from the others.
+    gauge!("pgretire_overdue_seconds", "family" => label(&spec.name)).set(if spec.retire {
+        overdue.as_secs_f64()
+    } else {
+        f64::NAN
+    });
+    gauge!("pgretire_family_failing", "family" => label(&spec.name)).set(u8::from(failing));
 }
 
-pub(crate) fn family_covered(family: &str, coverage: Duration) {
-    gauge!("pgretire_coverage_seconds", "family" => label(family)).set(coverage);
+pub(crate) fn family_covered(spec: &FamilySpec, coverage: Duration) {
+    gauge!("pgretire_coverage_seconds", "family" => label(&spec.name)).set(coverage);
+    gauge!("pgretire_coverage_margin_seconds", "family" => label(&spec.name)).set(spec.coverage_margin());
+}
+
+/// Alerts take the best replica's word, so one that cannot work must not say that all is well.
+pub(crate) fn family_unknown(family: &str) {
+    for name in ["pgretire_overdue_seconds", "pgretire_family_failing", "pgretire_coverage_seconds"] {
+        gauge!(name, "family" => label(family)).set(f64::NAN);
+    }
 }
 
 pub(crate) fn passed(standby: bool) {

@@ -34,8 +34,10 @@ impl Batches {
     pub fn specs(&self) -> Vec<FamilySpec> {
         let (archive_table, templates_table) = self.partitioned_tables();
         let Self { config, names, retention } = self;
-        let weekly =
-            |name: &str, table| FamilySpec::new(name, table, Interval::Week, *retention).premake(config.premake);
+        let weekly = |name: &str, table| {
+            let spec = FamilySpec::new(name, table, Interval::Week, *retention).premake(config.premake);
+            if config.brake { spec } else { spec.brake(false) }
+        };
         vec![
             weekly(&names.archive_family, archive_table)
                 .guard(ArchiveGuard(names.clone()))

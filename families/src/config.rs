@@ -20,6 +20,8 @@ pub struct BatchConfig {
     pub retire_archive: bool,
     /// Whether weeks of request templates are dropped. Default: no.
     pub retire_templates: bool,
+    /// Whether the [brake](pgretire::FamilySpec::brake) asks after a long gap in ticks. Default: yes.
+    pub brake: bool,
     /// How many weeks to keep ready after the current one. Default: 4.
     pub premake: u32,
     /// The partitioned tables of a service that has its own. Default: none, so `migrate` creates them.
@@ -61,6 +63,7 @@ impl BatchConfig {
             max_expiry_seconds,
             retire_archive: false,
             retire_templates: false,
+            brake: true,
             premake: 4,
             own_tables: None,
             archive_after: Duration::from_secs(3_600),

@@ -2,7 +2,7 @@
 SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::oid AS oid,
        coalesce($3, statement_timestamp()) AS now,
        (SELECT max(version) FROM pgretire.pgretire_migrations) AS version,
-       n.keep_until, n.grace_until, n.stage, n.trouble, n.trouble_kind, n.trouble_since,
+       n.keep_until, n.grace_until, n.stage, n.approved, n.trouble, n.trouble_kind, n.trouble_since,
        (n.rules || (SELECT rules FROM pgretire.families WHERE name = b.family))::text AS rules,
        (SELECT h.note FROM pgretire.holds h
         WHERE (h.family = b.family OR h.family IS NULL) AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
@@ -10,8 +10,13 @@ SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::
        b.table_schema, b.table_name, c.schema, c.name, c.is_partition, c.clause = b.bound_clause AS same_bounds,
        i.pending, i.fingerprint,
        (SELECT oid FROM pg_constraint WHERE conrelid = b.relation AND contypid = 0 AND conname = 'pgretire_bucket_retiring') AS seal,
+       -- LIKE copies these two constraints as validated ones.
+       n.stage IS NOT NULL AND (b.relation = n.staged_oid OR EXISTS (
+           SELECT 1 FROM pg_constraint WHERE conrelid = b.relation AND NOT convalidated
+             AND conname IN ('pgretire_bucket_retiring', 'pgretire_detached') OFFSET 0
+       )) AS staged,
        -- A concurrent detach leaves its bounds behind as a check on the key, and a plain one does not.
-       n.stage = 'detaching' AND EXISTS (
+       n.stage IS NOT NULL AND EXISTS (
            SELECT 1 FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
            WHERE k.conrelid = b.relation AND k.contype = 'c' AND k.convalidated AND a.attname = $4::text OFFSET 0
        ) AS bounds_check

@@ -7,7 +7,8 @@ WITH short AS MATERIALIZED (
     WHERE stored.keep_until < wanted.keep_until OR coalesce(stored.grace_until, '-infinity') < promise.grace_until
 ), raised AS (
     UPDATE pgretire.bucket_notes n
-    SET keep_until = greatest(n.keep_until, short.keep_until), grace_until = greatest(n.grace_until, short.grace_until)
+    SET keep_until = greatest(n.keep_until, short.keep_until), grace_until = greatest(n.grace_until, short.grace_until),
+        approved = false
     FROM short, LATERAL (SELECT bucket_id FROM pgretire.bucket_notes WHERE bucket_id = short.id FOR NO KEY UPDATE SKIP LOCKED) free
     WHERE n.bucket_id = free.bucket_id
     RETURNING 1

@@ -1,5 +1,5 @@
--- Closes the buckets $1 at the time $2, under the names that their tables last had.
+-- Closes the buckets $1 at the time $2 with the fate $5, under the names that their tables last had.
 UPDATE pgretire.buckets b
-SET state = 'retired', relation = NULL, retired_at = $2,
+SET state = 'retired', retired_at = $2, fate = $5,
     table_schema = ($3::text[])[array_position($1, id)], table_name = ($4::text[])[array_position($1, id)]
 WHERE id = ANY ($1::integer[])

@@ -3,7 +3,7 @@
 SELECT
     coalesce($2, now()) AS now, pg_is_in_recovery() AS standby,
     (SELECT coalesce(max(version), 0) FROM pgretire.pgretire_migrations) AS version,
-    f.name, f.revision, f.settled_for, f.settled_until, f.covered_until, f.trouble, f.ticked_at,
+    f.name, f.revision, f.settled_for, f.settled_until, f.covered_until, f.trouble, f.ticked_at, f.brake,
     coalesce((SELECT hashname(relname)::bigint + relnamespace::bigint FROM pg_class WHERE oid = f.parent), 0)
     + (SELECT coalesce(sum(hashoid(inhrelid) # hashtext(xmin::text)), 0) FROM pg_inherits WHERE inhparent = f.parent)
     + (SELECT coalesce(sum(hashint4(id)), 0) FROM pgretire.buckets WHERE family = f.name AND state = 'retiring')

@@ -1,1 +1,1 @@
-DELETE FROM pgretire.holds WHERE id = $1 RETURNING *
+DELETE FROM pgretire.holds WHERE id = $1 AND part_of IS NULL RETURNING *

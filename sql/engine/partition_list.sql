@@ -1,27 +1,8 @@
--- The partitions of the table $1, with their bounds as instants. $2 is the kind of key (time, epoch
--- or uuid) and $3 its units in a second. Dates and timestamps are in the session's time zone.
--- Without a relation, pg_get_expr locks nothing.
-SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name, i.inhdetachpending AS pending, clause,
-       bounds[1] AS lower_bound, bounds[2] AS upper_bound
+-- The partitions of the table $1. Without a relation, pg_get_expr locks nothing.
+SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name, i.inhdetachpending AS pending,
+       pg_get_expr(c.relpartbound, 0) AS clause,
+       c.oid IN (SELECT conrelid FROM pg_constraint WHERE conname = 'pgretire_bucket_retiring') AS sealed
 FROM pg_inherits i
 JOIN pg_class c ON c.oid = i.inhrelid
-JOIN pg_namespace n ON n.oid = c.relnamespace,
-pg_get_expr(c.relpartbound, 0) AS clause,
-LATERAL (
-    SELECT ARRAY(
-        SELECT CASE WHEN at < '0002-01-01' THEN '-infinity' WHEN at > '9000-01-01' THEN 'infinity' ELSE at END
-        FROM unnest(string_to_array(translate(substr(clause, 18, length(clause) - 18), '''', ''), ') TO (')) AS bound,
-        LATERAL (
-            SELECT CASE
-                WHEN bound = 'MINVALUE' THEN '-infinity'
-                WHEN bound = 'MAXVALUE' THEN 'infinity'
-                WHEN $2::text = 'time' THEN bound::timestamptz
-                ELSE to_timestamp(greatest(-1e11, least(1e12, CASE $2::text
-                    WHEN 'uuid' THEN ('x' || left(replace(bound, '-', ''), 12))::bit(48)::bigint
-                    ELSE bound::numeric END / $3::bigint)))
-            END AS at OFFSET 0
-        ) instant
-    ) AS bounds WHERE clause <> 'DEFAULT' UNION ALL SELECT NULL WHERE clause = 'DEFAULT'
-) parsed
+JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE i.inhparent = $1
-ORDER BY lower_bound, upper_bound

@@ -5,6 +5,7 @@ SELECT
     (SELECT nspname::text FROM pg_namespace WHERE oid = catch_all.relnamespace) AS schema,
     EXISTS (SELECT 1 FROM pg_inherits WHERE inhparent = $1 AND inhdetachpending) AS pending,
     to_regclass('pg_dist_partition') IS NOT NULL AS citus,
+    current_setting('server_version_num')::integer AS version,
     EXISTS (SELECT 1 FROM ancestors JOIN pg_partitioned_table ON partrelid = ancestors.oid WHERE partstrat = 'h') AS under_hash,
     -- Publications of a schema have their own catalog, which PostgreSQL 14 lacks.
     EXISTS (

@@ -1,6 +1,7 @@
 //! A database for one test.
 
 use std::mem;
+use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -9,7 +10,10 @@ use tokio_postgres::Client;
 use tokio_postgres::types::FromSqlOwned;
 
 use crate::servers::SHARED;
-use crate::{Options, SUPERUSER, Server, Sql, blocking, connect, eventually, eventually_some, pool, start_server};
+use crate::{
+    Options, Ran, SUPERUSER, Server, Sql, blocking, connect, eventually, eventually_some, pool, start_server,
+    without_pg_environment,
+};
 
 const POOL_SIZE: usize = 32;
 
@@ -131,6 +135,17 @@ impl TestDb {
         });
         reader.run("COMMIT").await;
         assert!(self.value::<bool>("SELECT bool_or(inhdetachpending) FROM pg_inherits").await);
+    }
+
+    /// Loads a dump of `source`, made with these further options of `pg_dump`, and fails on any error.
+    pub async fn load_dump_of(&self, source: &Self, options: &[&str]) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (save, load) = ([&["--no-owner"], options].concat(), vec!["--no-psqlrc", "--set=ON_ERROR_STOP=1"]);
+        for (program, db, options) in [("pg_dump", source, save), ("psql", self, load)] {
+            let mut command = without_pg_environment(Command::new(source.server.binaries().program(program)));
+            command.args(options).arg("--file").arg(file.path()).arg(db.url());
+            Ran::of(command).await.exits(0);
+        }
     }
 
     /// Runs statements as the owner, in a session of their own.

@@ -10,6 +10,7 @@ use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::ReadHalf;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_postgres::Client;
@@ -42,6 +43,9 @@ struct Wire {
     /// Reads the locks. Without it nothing is recorded.
     observer: Option<Client>,
     round_trips: Mutex<Vec<RoundTrip>>,
+    /// The link dies once it has carried a request with these words.
+    last_words: Mutex<Option<String>>,
+    dead: watch::Sender<bool>,
 }
 
 impl Link {
@@ -62,7 +66,14 @@ impl Link {
         db.run(&format!("ALTER ROLE {name} PASSWORD '{PASSWORD}'")).await;
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let url = format!("postgresql://{name}:{PASSWORD}@{}/{name}?sslmode=disable", socket.local_addr().unwrap());
-        let wire = Arc::new(Wire { server_port: db.server().port(), delay, observer, round_trips: Mutex::default() });
+        let wire = Arc::new(Wire {
+            server_port: db.server().port(),
+            delay,
+            observer,
+            round_trips: Mutex::default(),
+            last_words: Mutex::default(),
+            dead: watch::Sender::new(false),
+        });
         let mut listener = JoinSet::new();
         listener.spawn(wire.clone().listen(socket));
         Self { url, wire, _listener: listener }
@@ -71,6 +82,12 @@ impl Link {
     /// The owner's URL through the link.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Carries nothing more, and closes nothing, once a request with these words has reached the server.
+    pub async fn die_after(&self, words: &str) {
+        *self.wire.last_words.lock().unwrap() = Some(words.to_owned());
+        self.wire.dead.subscribe().wait_for(|dead| *dead).await.unwrap();
     }
 
     /// The round trips of all connections since the last call, oldest first.
@@ -101,16 +118,29 @@ impl Wire {
             while let Some(Chunk { due, bytes, follows_answer }) = sent.recv().await {
                 self.record(connection, &bytes, follows_answer).await;
                 sleep_until(due).await;
+                self.unless_dead().await;
                 to_server.write_all(&bytes).await?;
+                if self
+                    .last_words
+                    .lock()
+                    .unwrap()
+                    .as_ref()
+                    .is_some_and(|it| String::from_utf8_lossy(&bytes).contains(it))
+                {
+                    self.dead.send_replace(true);
+                }
             }
+            self.unless_dead().await;
             to_server.shutdown().await
         };
         let deliver_answers = async {
             while let Some(Chunk { due, bytes, .. }) = answered.recv().await {
                 sleep_until(due).await;
+                self.unless_dead().await;
                 has_heard.store(true, SeqCst);
                 to_client.write_all(&bytes).await?;
             }
+            self.unless_dead().await;
             to_client.shutdown().await
         };
         tokio::try_join!(
@@ -120,6 +150,12 @@ impl Wire {
             deliver_answers,
         )
         .map(drop)
+    }
+
+    async fn unless_dead(&self) {
+        if *self.dead.borrow() {
+            std::future::pending().await
+        }
     }
 
     /// Reads on while earlier chunks are under way, so that their delays overlap as on a real wire.

@@ -13,7 +13,7 @@ pub async fn run(global: &Global, args: &Check) -> Result<Exit> {
     let mut tolerance = Tolerance::default();
     tolerance.overdue = args.overdue.unwrap_or(tolerance.overdue);
     tolerance.silence = args.silence.unwrap_or(tolerance.silence);
-    let service = Service::validated(global).await?;
+    let service = Service::validated(global, None).await?;
     let checks = async { tokio::try_join!(service.engine.check(tolerance), service.sweeper.check(tolerance)) };
     let (families, sweeps) = Progress::during("checking", checks).await?;
     let findings = [families, sweeps].concat();

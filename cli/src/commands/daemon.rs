@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
 
 use crate::args::{Global, LogLevel, Run};
+use crate::config::Mistakes;
 use crate::exit::Exit;
 use crate::service::Service;
 use crate::{logs, monitoring};
@@ -40,7 +41,7 @@ async fn serve(global: &Global, args: &Run) -> Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), "started");
     service.warnings().iter().for_each(|warning| warn!("{warning}"));
     tokio::select! {
-        validated = validate_once_reachable(&service) => validated?,
+        mistakes = validate_once_reachable(&service) => mistakes?.to_string().lines().for_each(|line| error!("{line}")),
         () = shutdown.clone() => return Ok(()),
     }
     let sweeping = async { if service.has_sweeps { service.sweeper.run(shutdown.clone()).await } else { Ok(()) } };
@@ -49,13 +50,13 @@ async fn serve(global: &Global, args: &Run) -> Result<()> {
 }
 
 /// The daemon may well start before its database does.
-async fn validate_once_reachable(service: &Service) -> Result<()> {
+async fn validate_once_reachable(service: &Service) -> Result<Mistakes> {
     // The library's own errors decide whether to wait. Any other ends the waiting.
     let validate = || async {
         service
             .validate()
             .await
-            .map_or_else(|error| error.downcast().map_or_else(|other| Ok(Err(other)), Err), |()| Ok(Ok(())))
+            .map_or_else(|error| error.downcast().map_or_else(|other| Ok(Err(other)), Err), |found| Ok(Ok(found)))
     };
     pgretire::wait_for_database(validate).await?
 }

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use anyhow::Result;
-use pgretire::{Event, Outcome, Summary, SweepTally};
+use pgretire::{Event, Held, Outcome, Summary, SweepTally};
 use serde_json::json;
 
 use crate::args::{Global, Run};
@@ -30,9 +30,10 @@ pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
     let printer = thread::spawn(move || follow(news.1, quiet));
     let worked = work(&service, args, news.0).await;
     let changes = printer.join().expect("printing does not panic");
-    let ((summary, sweeps), changes) = (worked?, changes?);
+    let ((summary, sweeps, mistaken), changes) = (worked?, changes?);
 
     let exits = summary.remaining.iter().map(exit_for_event).chain(sweeps.iter().map(exit_for_sweep));
+    let exits = exits.chain(mistaken.then_some(Exit::Failed));
     let exit = exits.max_by_key(|&exit| (exit == Exit::Failed, exit != Exit::Done)).unwrap_or(Exit::Done);
     if !global.json {
         print_what_remains(&summary, &sweeps)?;
@@ -47,11 +48,13 @@ pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
 }
 
 /// The sweeps come second: archiving needs its partitions, and a dropped week leaves work for them.
-async fn work(service: &Service, args: &Run, news: mpsc::Sender<News>) -> Result<(Summary, Vec<SweepTally>)> {
-    service.validate().await?;
+/// Also returns whether a part of the config file was left out.
+async fn work(service: &Service, args: &Run, news: mpsc::Sender<News>) -> Result<(Summary, Vec<SweepTally>, bool)> {
+    let mistakes = service.validate().await?;
+    mistakes.warn();
     let summary = service.engine.run_once(args.timeout, |event| drop(news.send(News::Family(event.clone())))).await?;
     let pass = service.sweeper.run_once(args.timeout, |tally| drop(news.send(News::Sweep(tally.clone())))).await?;
-    Ok((summary, pass.sweeps))
+    Ok((summary, pass.sweeps, !mistakes.is_empty()))
 }
 
 /// Shows progress and prints each lasting change as it happens; returns them all.
@@ -66,7 +69,7 @@ fn follow(news: mpsc::Receiver<News>, quiet: bool) -> Result<Vec<Event>> {
                 progress.say(format!("{dropped} dropped; {}", events::line(&event)));
                 if matches!(
                     event.outcome,
-                    Outcome::Created | Outcome::GraceBegan | Outcome::Restored | Outcome::Retired
+                    Outcome::Created | Outcome::GraceBegan | Outcome::Restored | Outcome::Retired | Outcome::Closed(_)
                 ) {
                     if !quiet {
                         progress.above(|| output::print(&format!("{event}\n")))?;
@@ -81,9 +84,9 @@ fn follow(news: mpsc::Receiver<News>, quiet: bool) -> Result<Vec<Event>> {
 
 fn exit_for_event(event: &Event) -> Exit {
     match event.outcome {
-        Outcome::Held(_) | Outcome::Notice(_) => Exit::Done,
         Outcome::Failed(_) => Exit::Failed,
-        _ => Exit::Attention,
+        _ if event.outcome.needs_attention() => Exit::Attention,
+        _ => Exit::Done,
     }
 }
 
@@ -118,10 +121,14 @@ fn totals(summary: &Summary) -> String {
     let remaining = summary.remaining.iter().filter(|event| !matches!(event.outcome, Outcome::Notice(_)));
     let mut line = format!("Created {} and dropped {}", count(summary.created, "partition"), summary.retired);
     for (exit, word) in [(Exit::Done, "held"), (Exit::Attention, "still waiting"), (Exit::Failed, "failed")] {
-        match remaining.clone().filter(|event| exit_for_event(event) == exit).count() {
+        match remaining.clone().filter(|event| exit_for_event(event) == exit).map(buckets_in).sum::<usize>() {
             0 => {}
             number => line += &format!("; {number} {word}"),
         }
     }
     line + ".\n"
+}
+
+fn buckets_in(event: &Event) -> usize {
+    if let Outcome::Held(Held::Brake(stake)) = &event.outcome { stake.partitions } else { 1 }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::args::{Global, Listing};
 use crate::exit::Exit;
-use crate::output::{self, Progress, families, sweeps};
+use crate::output::{self, Progress, families, forecast, sweeps};
 use crate::service::Service;
 
 #[derive(Serialize)]
@@ -28,13 +28,17 @@ pub async fn plan(global: &Global, args: &Listing) -> Result<Exit> {
             .warnings
             .push(Problem::new("the batch families are not installed", "they show after `pgretire migrate`"));
     }
-    output::show(global, &report, || report.describe(args, families::forecast(&report.status)))?;
+    output::show(global, &report, || report.describe(args, forecast(&report.status, &report.sweeps)))?;
     // A run would fail on these, which is what a plan is asked to foresee.
-    Ok(if report.status.families.iter().any(|family| family.refused.is_some()) { Exit::Failed } else { Exit::Done })
+    Ok(if report.status.families.iter().any(|family| family.refused.is_some() || !family.cannot_create.is_empty()) {
+        Exit::Failed
+    } else {
+        Exit::Done
+    })
 }
 
 pub async fn status(global: &Global, args: &Listing) -> Result<Exit> {
-    let service = Service::validated(global).await?;
+    let service = Service::validated(global, None).await?;
     let report = Report::gather(&service, args, service.engine.status()).await?;
     output::show(global, &report, || report.describe(args, String::new()))?;
     Ok(Exit::Done)

@@ -11,8 +11,7 @@ use crate::output::{self, table};
 use crate::service::Service;
 
 pub async fn run(global: &Global, args: &Shorten) -> Result<Exit> {
-    let service = Service::validated(global).await?;
-    service.require_family(&args.family)?;
+    let service = Service::validated(global, Some(&args.family)).await?;
     let rules = service.engine.missing_rules(&args.family).await?;
     let buckets = service.engine.shorten(&args.family, args.yes).await?;
     let report = json!({ "applied": args.yes, "buckets": buckets, "rules": rules });

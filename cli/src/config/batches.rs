@@ -13,6 +13,7 @@ const KEYS: &[&str] = &[
     "max_expiry_seconds",
     "retire_archive",
     "retire_templates",
+    "brake",
     "premake",
     "archive_after",
     "recount_every",
@@ -35,6 +36,7 @@ pub(super) fn read(section: &Section<'_>) -> Result<BatchService> {
     config.schema = section.text("schema")?.unwrap_or(&config.schema).to_owned();
     config.retire_archive = section.flag("retire_archive")?.unwrap_or(config.retire_archive);
     config.retire_templates = section.flag("retire_templates")?.unwrap_or(config.retire_templates);
+    config.brake = section.flag("brake")?.unwrap_or(config.brake);
     config.premake = section.number("premake", "0 to 1,000")?.unwrap_or(config.premake);
     config.archive_after = section.duration("archive_after")?.unwrap_or(config.archive_after);
     config.recount_every = section.duration("recount_every")?.unwrap_or(config.recount_every);

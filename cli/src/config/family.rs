@@ -4,8 +4,19 @@ use pgretire::{FamilySpec, Problem, SqlGuard, Unfinished};
 
 use super::section::{Result, Section};
 
-const KEYS: &[&str] =
-    &["table", "interval", "retention", "retire", "premake", "key", "time_zone", "grace", "unfinished", "guard"];
+const KEYS: &[&str] = &[
+    "table",
+    "interval",
+    "retention",
+    "retire",
+    "brake",
+    "premake",
+    "key",
+    "time_zone",
+    "grace",
+    "unfinished",
+    "guard",
+];
 
 pub(super) fn read(section: &Section<'_>, built_in: &[FamilySpec]) -> Result<FamilySpec> {
     section.allow(KEYS)?;
@@ -17,7 +28,8 @@ pub(super) fn read(section: &Section<'_>, built_in: &[FamilySpec]) -> Result<Fam
         section.required("table", "\"public.events\"", Section::text)?,
         section.required("interval", "\"week\"", Section::parsed)?,
         section.required("retention", "\"30 days\"", Section::parsed)?,
-    );
+    )
+    .brake(section.flag("brake")?.unwrap_or(true));
     if let Some(retire) = section.flag("retire")? {
         spec = spec.retire(retire);
     }

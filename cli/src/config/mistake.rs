@@ -109,9 +109,17 @@ impl Mistakes {
         result.map_err(|mistake| self.0.push(mistake)).ok()
     }
 
-    pub fn into_result(mut self) -> Result<(), Self> {
-        self.0.sort_by_key(|mistake| mistake.line);
-        if self.0.is_empty() { Ok(()) } else { Err(self) }
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn into_result(self) -> Result<(), Self> {
+        if self.is_empty() { Ok(()) } else { Err(Self::from_iter(self.0)) }
+    }
+
+    /// Prints them, for a command that goes on without those parts.
+    pub fn warn(&self) {
+        self.0.iter().for_each(|mistake| crate::output::warn(&format!("error: {mistake}\n")));
     }
 }
 
@@ -123,7 +131,9 @@ impl From<Mistake> for Mistakes {
 
 impl FromIterator<Mistake> for Mistakes {
     fn from_iter<I: IntoIterator<Item = Mistake>>(mistakes: I) -> Self {
-        Self(mistakes.into_iter().collect())
+        let mut mistakes: Vec<_> = mistakes.into_iter().collect();
+        mistakes.sort_by_key(|mistake| mistake.line);
+        Self(mistakes)
     }
 }
 

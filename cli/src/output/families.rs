@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use pgretire::{BucketStatus, FamilyStatus, Held, Moment, Prospect, Status, printable};
+use pgretire::{BucketStatus, FamilyStatus, Fate, Held, Moment, Prospect, Status, printable};
 
 use super::fold::{Folded, fold, same_reason};
-use super::words::{count, instant, size, span};
+use super::words::{instant, size, span};
 use super::{holds, table, timeline};
 
 const HEADER: [&str; 7] = ["partition", "from (UTC)", "before", "state", "size", "due", "reason"];
@@ -18,6 +18,7 @@ pub fn describe(status: &Status, all: bool) -> Vec<String> {
     if status.standby {
         paragraphs.push("The server is a standby: a run does nothing here.\n".to_owned());
     }
+    paragraphs.extend(status.clock_skew.map(|hours| format!("warning: {}\n", Held::Clock(hours))));
     for family in &status.families {
         let timeline = timeline::draw(family, status.now, &mut marks).unwrap_or_default();
         paragraphs.push([heading(family, status.now), timeline, buckets(family, all), warnings(family)].concat());
@@ -33,30 +34,6 @@ pub fn describe(status: &Status, all: bool) -> Vec<String> {
         paragraphs.push(format!("Legal holds\n{}", each.collect::<String>()));
     }
     paragraphs
-}
-
-/// What a run would do, in a sentence or three.
-pub fn forecast(plan: &Status) -> String {
-    let having = |wanted: fn(&Prospect) -> bool| -> Vec<&BucketStatus> {
-        plan.families.iter().flat_map(|family| &family.buckets).filter(|bucket| wanted(&bucket.prospect)).collect()
-    };
-    let going = having(|prospect| matches!(prospect, Prospect::Goes | Prospect::Delayed { .. }));
-    let created = count(plan.families.iter().map(|family| family.to_create.len()).sum(), "partition");
-    let mut text = format!("A run would create {created} and retire {}", going.len());
-    if !going.is_empty() {
-        text += &format!(" ({})", size(going.iter().filter_map(|bucket| bucket.bytes).sum()));
-    }
-    text += &match having(|prospect| matches!(prospect, Prospect::Held(_))).len() {
-        0 => ".\n".to_owned(),
-        held => format!("; {held} held.\n"),
-    };
-    if !having(|prospect| *prospect == Prospect::Held(Held::Flag)).is_empty() {
-        text += "Where retiring is switched off, `retire = true` in the config file switches it on.\n";
-    }
-    if !plan.migrated {
-        text += "Run `pgretire migrate` first.\n";
-    }
-    text
 }
 
 fn heading(family: &FamilyStatus, now: Moment) -> String {
@@ -103,17 +80,27 @@ fn alike(a: &BucketStatus, b: &BucketStatus) -> bool {
         (Prospect::Gone(_), Prospect::Gone(_)) => true,
         (first, second) => first == second,
     };
-    same_prospect && a.state == b.state && a.bounds.upper == b.bounds.lower
+    same_prospect
+        && (a.state, a.fate, a.enters_grace) == (b.state, b.fate, b.enters_grace)
+        && a.bounds.upper == b.bounds.lower
 }
 
 fn row(bucket: &BucketStatus) -> [String; 7] {
     let reason = match &bucket.prospect {
-        Prospect::Goes => "goes at the next run".to_owned(),
+        Prospect::Goes => match bucket.fate {
+            Some(fate) => format!("{fate}; the next run closes its bucket"),
+            None if bucket.enters_grace => "detached at the next run, and kept for its grace".to_owned(),
+            None => "dropped at the next run".to_owned(),
+        },
+        Prospect::Held(Held::Brake(_)) => "held: the brake waits for `pgretire approve`".to_owned(),
         Prospect::Held(held) => format!("held: {held}"),
         Prospect::Delayed { cause, seconds, .. } => {
             format!("{}, for {}", printable(cause), span(Duration::from_secs(*seconds)))
         }
-        Prospect::Gone(at) => format!("dropped {}", instant(*at)),
+        Prospect::Gone(at) => match bucket.fate.unwrap_or(Fate::Dropped) {
+            Fate::Dropped => format!("dropped {}", instant(*at)),
+            fate => format!("{fate}; closed {}", instant(*at)),
+        },
         _ => String::new(),
     };
     let due = if matches!(bucket.prospect, Prospect::Gone(_)) { String::new() } else { instant(bucket.due_at) };
@@ -131,6 +118,7 @@ fn folded_row(run: &[BucketStatus]) -> [String; 7] {
 }
 
 fn warnings(family: &FamilyStatus) -> String {
-    let disagreements = family.disagreements.iter().map(|problem| format!("  fault: {problem}\n"));
+    let disagreements =
+        family.disagreements.iter().chain(&family.cannot_create).map(|problem| format!("  fault: {problem}\n"));
     disagreements.chain(family.notices.iter().map(|problem| format!("  warning: {problem}\n"))).collect()
 }

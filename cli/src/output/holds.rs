@@ -18,19 +18,21 @@ pub fn line(hold: &Hold) -> String {
     format!("hold {} on {family}, {range}: {}", hold.id, printable(&hold.note))
 }
 
-pub fn placed(Placed { hold, kept, gone, .. }: &Placed) -> String {
+pub fn placed(Placed { hold, kept, gone, gone_count, .. }: &Placed) -> String {
     let mut text = format!("Placed {}\n", line(hold));
     text += &match kept.len() {
         0 => "No bucket is in that range now.\n".to_owned(),
         number => format!("It keeps {}:\n{}", count(number, "bucket"), buckets(kept)),
     };
     if !gone.is_empty() {
-        text += &format!("It is too late for {}, already dropped:\n{}", count(gone.len(), "bucket"), buckets(gone));
+        let newest = if *gone_count > gone.len() { "; the newest are" } else { "" };
+        text +=
+            &format!("It is too late for {}, already gone{newest}:\n{}", count(*gone_count, "bucket"), buckets(gone));
     }
     text + &format!("`pgretire release {}` lifts it.\n", hold.id)
 }
 
-fn buckets(records: &[BucketRecord]) -> String {
+pub fn buckets(records: &[BucketRecord]) -> String {
     let alike = |a: &BucketRecord, b: &BucketRecord| {
         a.family == b.family && a.state == b.state && a.bounds.upper == b.bounds.lower
     };

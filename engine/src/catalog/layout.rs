@@ -4,6 +4,10 @@ use super::Table;
 use crate::db::{Session, name_in};
 use crate::model::{Result, TableName};
 
+/// Before these minor releases, a concurrent detach and a drop could crash a query on the parent, and a
+/// detach could damage foreign keys.
+const FIRST_SOUND: [i32; 4] = [140_014, 150_009, 160_005, 170_001];
+
 #[derive(Debug, Default)]
 pub(crate) struct Layout {
     pub default: Option<(u32, TableName)>,
@@ -11,6 +15,8 @@ pub(crate) struct Layout {
     pub distributed: bool,
     /// Whether an attached partition can be detached concurrently without harm.
     pub concurrent_detach: bool,
+    /// The server's version has known faults in concurrent detach.
+    pub faulty_server: bool,
     /// A standby may replay the locks taken here.
     pub standby: bool,
     pub referencing: Vec<ReferencingKey>,
@@ -33,12 +39,15 @@ impl Layout {
         let refused = default.is_some() || distributed || row.get("pending");
         // Under a hash it leaves a check that no dump can load. While it is pending, a DELETE is not published.
         let harmful = row.get("under_hash") || row.get("published");
+        let faulty_server =
+            FIRST_SOUND.iter().any(|&sound| (sound / 10_000 * 10_000..sound).contains(&row.get("version")));
         let referencing =
             if row.get("is_referenced") { ReferencingKey::list(session, table).await? } else { Vec::new() };
         Ok(Self {
             default,
             distributed,
-            concurrent_detach: !refused && !harmful,
+            concurrent_detach: !refused && !harmful && !faulty_server,
+            faulty_server,
             standby: row.get("standby"),
             referencing,
         })

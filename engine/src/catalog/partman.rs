@@ -1,41 +1,55 @@
 //! pg_partman, where it is installed beside pgretire.
 
-use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
 use super::Table;
 use crate::db::{Session, ddl, name_in};
-use crate::model::{Problem, Result};
+use crate::model::{FamilySpec, Grace, Problem, Result};
 
-/// The tables that pg_partman manages.
-#[derive(Default)]
-pub(crate) struct Partman {
-    /// As it stores them: schema and name, without quotes.
-    tables: Vec<String>,
-    unreadable: bool,
+/// What pg_partman does with a table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Partman {
+    Nothing,
+    /// This role cannot read its settings.
+    Unknown,
+    Drops,
+    /// It manages the table, and keeps what has expired.
+    Keeps,
 }
 
 impl Partman {
-    pub async fn read(session: &Session) -> Result<Self> {
-        let mut partman = Self::default();
+    pub async fn read(session: &Session, table: &Table) -> Result<Self> {
+        // It stores names without quotes.
+        let name = format!("{}.{}", table.name.schema.as_str(), table.name.name.as_str());
+        let mut found = Self::Nothing;
         for config in session.rows(sql!("partman_find_config"), &[]).await? {
-            let rows: Option<Vec<Row>> = match config.get("readable") {
-                true => session.query_typed(&ddl::partman_tables(&name_in(&config)), &[]).await.ok(),
+            let query = ddl::partman_keeps_tables(&name_in(&config));
+            let rows = match config.get("readable") {
+                true => session.query_typed(&query, &[(&name, Type::TEXT)]).await.ok(),
                 false => None,
             };
-            partman.unreadable |= rows.is_none();
-            partman.tables.extend(rows.iter().flatten().filter_map(|row| row.get::<_, Option<String>>(0)));
+            match rows.as_deref() {
+                Some([]) => {}
+                Some([row, ..]) => return Ok(if row.try_get(0).unwrap_or(true) { Self::Keeps } else { Self::Drops }),
+                None => found = Self::Unknown,
+            }
         }
-        Ok(partman)
+        Ok(found)
     }
 
-    pub fn notice(&self, table: &Table) -> Option<Problem> {
-        let found = if self.tables.contains(&format!("{}.{}", table.name.schema.as_str(), table.name.name.as_str())) {
-            "pg_partman also manages this table, and drops without regard to guards and holds"
-        } else if self.unreadable {
-            "pg_partman is installed and may manage this table too, but this role cannot read its part_config"
-        } else {
-            return None;
-        };
-        Some(Problem::new(found, "delete the table's row from part_config"))
+    pub fn notice(self, spec: &FamilySpec) -> Option<Problem> {
+        let leave = "delete the table's row from part_config";
+        Some(match self {
+            Self::Nothing => return None,
+            Self::Unknown => Problem::new(
+                "pg_partman is installed and may manage this table too, but this role cannot read its part_config",
+                leave,
+            ),
+            Self::Keeps if spec.retire && spec.grace != Some(Grace::Forever) => Problem::new(
+                "pg_partman also manages this table, and keeps the expired tables that pgretire drops",
+                format!("set grace = \"forever\" to go on keeping them, and {leave}"),
+            ),
+            _ => Problem::new("pg_partman also manages this table, and pays no regard to guards and holds", leave),
+        })
     }
 }

@@ -1,9 +1,14 @@
 //! A family's table as the catalog shows it: its key and its partitions.
 
+use std::collections::HashMap;
+
 use time::macros::datetime;
 
 use crate::db::{Session, bounds_in, name_in};
-use crate::model::{Bounds, Error, FamilySpec, Ident, Interval, Key, KeyKind, Moment, Result, TableName};
+use crate::model::{Bounds, Error, FamilySpec, Ident, Interval, Key, KeyKind, Moment, Problem, Result, TableName};
+
+const THIS_ERA: std::ops::Range<Moment> =
+    Moment::At(datetime!(2000-01-01 0:00 UTC))..Moment::At(datetime!(2200-01-01 0:00 UTC));
 
 #[derive(Clone, Debug)]
 pub(crate) struct Table {
@@ -24,6 +29,7 @@ pub(crate) struct Partition {
     pub clause: String,
     /// A concurrent detach was begun and not finished.
     pub pending: bool,
+    pub sealed: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,29 +80,61 @@ impl Table {
 
     /// The session must be in the family's time zone.
     pub async fn partitions(&self, session: &Session) -> Result<Partitions> {
+        let rows = session.rows(sql!("partition_list"), &[&self.oid]).await?;
+        let (default, rows): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.get::<_, &str>("clause") == "DEFAULT");
+        let clauses: Vec<&str> = rows.iter().map(|row| row.get("clause")).collect();
+        let mut ranges = Vec::new();
+        for (row, bounds) in rows.iter().zip(self.read_bounds(session, &clauses).await?) {
+            let (oid, name, clause) = (row.get("oid"), name_in(row), row.get("clause"));
+            ranges.push(Partition {
+                oid,
+                name,
+                bounds,
+                clause,
+                pending: row.get("pending"),
+                sealed: row.get("sealed"),
+            });
+        }
+        ranges.sort_by_key(|partition| partition.bounds);
+        if let KeyKind::Encoded(key) = self.key {
+            refuse_wrong_unit(key, &ranges)?;
+        }
+        Ok(Partitions { ranges, default: default.first().map(|row| (row.get("oid"), name_in(row))) })
+    }
+
+    /// The times that `FOR VALUES` clauses mean, in the session's time zone.
+    pub async fn read_bounds(&self, session: &Session, clauses: &[&str]) -> Result<Vec<Bounds>> {
         let (kind, per_second) = match self.key {
             KeyKind::Timestamptz | KeyKind::WallClock => ("time", 1),
             KeyKind::Encoded(key) => (if key == Key::Uuidv7 { "uuid" } else { "epoch" }, key.per_second()),
         };
-        let mut partitions = Partitions::default();
-        for row in session.rows(sql!("partition_list"), &[&self.oid, &kind, &per_second]).await? {
-            let (oid, name, clause) = (row.get("oid"), name_in(&row), row.get::<_, String>("clause"));
-            if clause == "DEFAULT" {
-                partitions.default = Some((oid, name));
-            } else {
-                partitions.ranges.push(Partition {
-                    oid,
-                    name,
-                    bounds: bounds_in(&row),
-                    clause,
-                    pending: row.get("pending"),
-                });
-            }
-        }
-        if let KeyKind::Encoded(key) = self.key {
-            refuse_wrong_unit(key, &partitions.ranges)?;
-        }
-        Ok(partitions)
+        Ok(session
+            .rows(sql!("partition_bounds"), &[&clauses, &kind, &per_second])
+            .await?
+            .iter()
+            .map(bounds_in)
+            .collect())
+    }
+
+    /// The sizes of partitions, with their indexes. One that is locked just now is left out.
+    pub async fn sizes(&self, session: &Session, partitions: &[u32]) -> Result<HashMap<u32, i64>> {
+        let distributed = self.is_distributed(session).await?;
+        let statement = if distributed { sql!("partition_sizes_citus") } else { sql!("partition_sizes") };
+        let rows = session.rows(statement, &[&partitions]).await?;
+        Ok(rows.iter().filter_map(|row| Some((row.get(0), row.get::<_, Option<i64>>(1)?))).collect())
+    }
+
+    /// A partition that ends in 1970, and in a coarser unit would end in this era, may hold recent rows.
+    pub fn doubt_unit(&self, bounds: Bounds) -> Option<Problem> {
+        let KeyKind::Encoded(key) = self.key else { return None };
+        let nanos = bounds.upper.finite()?.unix_timestamp_nanos();
+        let factors = [1_000, 1_000_000, 1_000_000_000].into_iter().filter(|&it| it <= i128::from(key.per_second()));
+        let mut readings = factors.filter_map(|it| time::OffsetDateTime::from_unix_timestamp_nanos(nanos * it).ok());
+        readings.any(|at| THIS_ERA.contains(&at.into())).then(|| {
+            let found =
+                format!("read as {}, it ends at {}, so it seems to count in another unit", key.as_str(), bounds.upper);
+            Problem::new(found, "if its rows have expired, drop it yourself")
+        })
     }
 }
 
@@ -125,16 +163,10 @@ fn key_kind(spec: &FamilySpec, key_type: &str) -> Result<KeyKind> {
 /// A unit that is too fine puts every bound in 1970, where everything is long due. One that is too
 /// coarse puts them thousands of years ahead. A bound at zero is the same in every unit.
 fn refuse_wrong_unit(key: Key, ranges: &[Partition]) -> Result<()> {
-    let [epoch, after_epoch, earliest, latest] = [
-        datetime!(1970-01-01 0:00 UTC),
-        datetime!(1971-01-01 0:00 UTC),
-        datetime!(2000-01-01 0:00 UTC),
-        datetime!(2200-01-01 0:00 UTC),
-    ]
-    .map(Moment::At);
+    let epoch = Moment::At(time::OffsetDateTime::UNIX_EPOCH);
     let mut ends = ranges.iter().filter(|range| !range.clause.ends_with("(MAXVALUE)") && range.bounds.upper != epoch);
-    let plausible = ends.clone().any(|range| (earliest..latest).contains(&range.bounds.upper));
-    let Some(odd) = ends.find(|range| !plausible || range.bounds.upper < after_epoch) else { return Ok(()) };
+    let plausible = ends.clone().any(|range| THIS_ERA.contains(&range.bounds.upper));
+    let Some(odd) = ends.find(|_| !plausible) else { return Ok(()) };
     Err(Error::refused(
         format!("read as {}, {} ({}) ends at {}", key.as_str(), odd.name.label(), odd.clause, odd.bounds.upper),
         "set `key` to the unit that the column really counts in",

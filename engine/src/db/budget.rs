@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Connection;
 use crate::model::{MAX_PATIENCE, Moment, Step, Wait};
 
 const FIRST_BUDGET: Duration = Duration::from_millis(10);
@@ -39,11 +40,18 @@ impl Blockers {
         Self { step, transactions, since, shared, exhausted: false, at: Instant::now(), not_before: Instant::now() }
     }
 
-    pub fn wait(&self) -> Wait {
+    /// Names them for an operator. If the session is lost, its next statement shows that.
+    pub async fn describe(&self, db: &Connection) -> Wait {
         let mut pids: Vec<_> = self.transactions.iter().map(|blocker| blocker.pid).collect();
         pids.sort_unstable();
         pids.dedup();
-        Wait { step: self.step, pids, since: self.since }
+        let mut prepared = Vec::new();
+        if pids.contains(&0) {
+            let transactions: Vec<_> = self.transactions.iter().map(|blocker| &blocker.transaction).collect();
+            let named = db.rows(sql!("transaction_gids"), &[&transactions]).await;
+            prepared.extend(named.iter().flatten().map(|row| row.get::<_, String>(0)));
+        }
+        Wait { step: self.step, pids, prepared, since: self.since }
     }
 
     /// Whether the wait is more than a busy table's passing one.

@@ -24,7 +24,10 @@ impl Session {
         // This fails if the work ended the transaction, and with it the step's locks.
         let (inspected, ended) = futures_util::join!(inspect, self.run("ROLLBACK TO callback; RELEASE callback"));
         ended?;
-        Ok(result.and_then(|value| Ok((value, inspected?))))
+        match result {
+            Ok(value) => Ok(Ok((value, inspected?))),
+            Err(error) => Ok(Err(error)),
+        }
     }
 
     /// Runs `work`, and keeps what it wrote.

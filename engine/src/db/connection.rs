@@ -6,15 +6,21 @@
 use std::ops::{Deref, DerefMut};
 use std::pin::pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use deadpool_postgres::{ClientWrapper, Object, Pool};
 use futures_util::future::try_join_all;
-use futures_util::poll;
+use futures_util::{FutureExt, poll};
 use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 use crate::model::{Bounds, Error, Result, TableName};
+
+/// How long a server with nothing else to do may take to answer.
+pub(crate) const SILENCE: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The parameters of a statement.
 type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
@@ -37,12 +43,40 @@ impl Connection {
 
     /// It takes two connections to tell a transaction pooler from a server.
     pub async fn open_pair(pool: &Pool) -> Result<(Self, Self)> {
-        let take = async || pool.get().await.map(|it| Self { client: Object::take(it), send_order: Mutex::new(()) });
-        let (first, second) = tokio::try_join!(take(), take())?;
+        let (first, second) = tokio::try_join!(Self::take(pool), Self::take(pool))?;
         // Before any SET, which would stay on a pooler's shared connection.
-        refuse_transaction_pooler(&first, &second).await?;
+        answered(SILENCE, refuse_transaction_pooler(&first, &second)).await?;
         tokio::try_join!(pin_settings(&first), pin_settings(&second))?;
         Ok((first, second))
+    }
+
+    /// One more from a pool that has given a pair.
+    pub async fn open_beside(pool: &Pool) -> Result<Self> {
+        let connection = Self::take(pool).await?;
+        pin_settings(&connection).await?;
+        Ok(connection)
+    }
+
+    async fn take(pool: &Pool) -> Result<Self> {
+        Ok(Self { client: Object::take(pool.get().await?), send_order: Mutex::new(()) })
+    }
+
+    /// Runs `work`, unless this connection leaves a ping unanswered for `limit`. A dead link closes nothing.
+    pub async fn unless_silent<T>(&self, limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let listen = async {
+            loop {
+                sleep(PING_INTERVAL).await;
+                // Only silence counts: the work meets any other failure itself.
+                if let Err(silent) = answered(limit, self.client.batch_execute("").map(Ok)).await {
+                    return Err(silent);
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            result = work => result,
+            silent = listen => silent,
+        }
     }
 
     /// Like [`query`], in order.
@@ -118,11 +152,16 @@ pub(crate) fn bounds_in(row: &Row) -> Bounds {
     Bounds { lower: row.get("lower_bound"), upper: row.get("upper_bound") }
 }
 
-async fn pin_settings(db: &Client) -> Result<(), tokio_postgres::Error> {
+pub(super) async fn answered<T>(limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
+    let silent = |_| Error::Failed(format!("the server has not answered for {} s; check the network", limit.as_secs()));
+    timeout(limit, request).await.map_err(silent)?
+}
+
+async fn pin_settings(db: &Client) -> Result<()> {
     // Makes the server notice a dead client during a lock wait. Some platforms refuse it, and there
     // `lock_timeout` is the backstop.
     let check = db.batch_execute("SET client_connection_check_interval = '20ms'");
-    tokio::join!(db.batch_execute(sql!("session_pin")), check).0
+    answered(SILENCE, async { Ok(tokio::join!(db.batch_execute(sql!("session_pin")), check).0?) }).await
 }
 
 /// A pooler lends an idle server process to whoever asks next. So one client sees its process

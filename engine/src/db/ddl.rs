@@ -6,11 +6,9 @@ use postgres_protocol::escape::escape_literal;
 use crate::model::{Bucket, Ident, Range, TableName};
 
 /// `INCLUDING ALL` builds the indexes now, and not under the locks of the attach.
-pub(crate) fn create_like(new: &TableName, parent: &TableName, partition_by: Option<&str>, storage: &str) -> String {
-    let partition_by = partition_by.map(|key| format!(" PARTITION BY {key}")).unwrap_or_default();
-    format!(
-        "CREATE TABLE {new} (LIKE {parent} INCLUDING ALL EXCLUDING IDENTITY EXCLUDING STATISTICS){partition_by}{storage}"
-    )
+pub(crate) fn create_like(new: &TableName, parent: &TableName, unlogged: bool, storage: &str) -> String {
+    let kind = if unlogged { "UNLOGGED TABLE" } else { "TABLE" };
+    format!("CREATE {kind} {new} (LIKE {parent} INCLUDING ALL EXCLUDING IDENTITY EXCLUDING STATISTICS){storage}")
 }
 
 pub(crate) fn attach(parent: &TableName, table: &TableName, clause: &str) -> String {
@@ -36,12 +34,42 @@ pub(crate) fn unseal(table: &TableName) -> String {
     format!("ALTER TABLE {table} DROP CONSTRAINT pgretire_bucket_retiring")
 }
 
-/// A check that spares an attach its scan, and the statement that removes it again.
-pub(crate) fn prove_bounds(table: &TableName, key: &Ident, range: &Range) -> [String; 2] {
+/// Shows a detached table without a seal to be pgretire's, also after a dump and restore.
+pub(crate) fn mark_detached(table: &TableName) -> String {
+    format!(
+        "ALTER TABLE {table} DROP CONSTRAINT IF EXISTS pgretire_detached, \
+         ADD CONSTRAINT pgretire_detached CHECK (true) NOT VALID"
+    )
+}
+
+pub(crate) fn drop_if_there(table: &TableName, constraint: &'static str) -> String {
+    format!("ALTER TABLE {table} DROP CONSTRAINT IF EXISTS {constraint}")
+}
+
+/// A check that spares an attach its scan of the DEFAULT partition, and the statement that validates it.
+pub(crate) fn narrow_default(default: &TableName, key: &Ident, range: &Range) -> [String; 2] {
     [
-        format!("ALTER TABLE {table} ADD CONSTRAINT pgretire_bounds CHECK ({})", in_range(key, range)),
-        format!("ALTER TABLE {table} DROP CONSTRAINT pgretire_bounds"),
+        format!(
+            "{}, ADD CONSTRAINT pgretire_no_strays CHECK (NOT ({})) NOT VALID",
+            drop_if_there(default, "pgretire_no_strays"),
+            in_range(key, range)
+        ),
+        format!("ALTER TABLE {default} VALIDATE CONSTRAINT pgretire_no_strays"),
     ]
+}
+
+/// With row security off, the server refuses to validate a foreign key to a table that forces it.
+pub(crate) fn with_row_security(statements: &str) -> String {
+    format!("SET LOCAL row_security = on; {statements}; SET LOCAL row_security = off")
+}
+
+/// Lets the owner of these tables see all of their rows, while `statements` run under their locks.
+pub(crate) fn without_forced_row_security(tables: &[&TableName], statements: &str) -> String {
+    tables.iter().fold(statements.to_owned(), |inner, table| {
+        format!(
+            "ALTER TABLE {table} NO FORCE ROW LEVEL SECURITY; {inner}; ALTER TABLE {table} FORCE ROW LEVEL SECURITY"
+        )
+    })
 }
 
 /// Keeps out vacuum and all DDL, in a mode that no reader or writer queues behind.
@@ -83,29 +111,46 @@ pub(crate) fn count_strays(default: &TableName, key: &Ident, range: &Range, limi
     format!("SELECT count(*) FROM (SELECT 1 FROM {default} WHERE {} LIMIT {limit}) strays", in_range(key, range))
 }
 
-pub(crate) fn set_strays_aside(default: &TableName, key: &Ident, range: &Range, columns: &str) -> String {
+/// An unlogged table is not published, and unlike a temporary one it needs no further privilege.
+pub(crate) fn set_strays_aside(
+    default: &TableName,
+    key: &Ident,
+    range: &Range,
+    columns: &str,
+    aside: &TableName,
+    limit: i64,
+) -> String {
     format!(
-        "CREATE TEMPORARY TABLE pgretire_strays ON COMMIT DROP AS SELECT {columns} FROM {default} WITH NO DATA;
-         WITH strays AS (DELETE FROM {default} WHERE {} RETURNING {columns})
-         INSERT INTO pg_temp.pgretire_strays SELECT * FROM strays",
+        "SELECT pgretire.require(({}) <= {limit}, 'too many rows would have to leave the DEFAULT partition');
+         CREATE UNLOGGED TABLE {aside} AS SELECT {columns} FROM {default} WITH NO DATA;
+         WITH strays AS (DELETE FROM {default} WHERE {} RETURNING {columns}) INSERT INTO {aside} SELECT * FROM strays",
+        count_strays(default, key, range, limit + 1),
         in_range(key, range)
     )
 }
 
-pub(crate) fn insert_strays(table: &TableName, columns: &str) -> String {
+pub(crate) fn insert_strays(table: &TableName, columns: &str, aside: &TableName) -> String {
     format!(
-        "WITH arrived AS (
-             INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT * FROM pg_temp.pgretire_strays RETURNING 1)
-         SELECT pgretire.require(count(*) = (SELECT count(*) FROM pg_temp.pgretire_strays),
-                                 'not all rows from the DEFAULT partition arrived') FROM arrived"
+        "WITH arrived AS (INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT * FROM {aside} RETURNING 1)
+         SELECT pgretire.require(count(*) = (SELECT count(*) FROM {aside}),
+                                 'not all rows from the DEFAULT partition arrived') FROM arrived;
+         DROP TABLE {aside}"
     )
 }
 
-pub(crate) fn partman_tables(part_config: &TableName) -> String {
-    format!("SELECT parent_table::text FROM {part_config}")
+pub(crate) fn has_rows(tables: &[&TableName]) -> String {
+    let each: Vec<_> = tables.iter().map(|table| format!("EXISTS (SELECT 1 FROM {table})")).collect();
+    format!("SELECT {}", each.join(" OR "))
 }
 
-fn in_range(key: &Ident, Range { from, to }: &Range) -> String {
+/// Whether pg_partman keeps the expired tables of the parent `$1`, if it manages that.
+pub(crate) fn partman_keeps_tables(part_config: &TableName) -> String {
+    format!(
+        "SELECT retention IS NULL OR retention_keep_table OR retention_schema IS NOT NULL FROM {part_config} WHERE parent_table = $1"
+    )
+}
+
+pub(crate) fn in_range(key: &Ident, Range { from, to }: &Range) -> String {
     let ends = [(">=", &from.literal), ("<", &to.literal)].into_iter();
     let closed = ends.filter(|(_, literal)| !matches!(literal.as_str(), "MINVALUE" | "MAXVALUE"));
     closed

@@ -7,13 +7,16 @@ use std::time::Duration;
 use deadpool_postgres::Pool;
 use tokio_postgres::SimpleQueryMessage;
 
-use super::Connection;
+use super::backstop::Backstop;
+use super::connection::answered;
+use super::{Connection, SILENCE};
 use crate::model::Result;
 
-/// Dropping a session closes both connections, which ends its locks and its statement.
+/// Dropping a session closes its connections, which ends its locks and its statement.
 pub(crate) struct Session {
     pub worker: Connection,
     pub(super) watcher: Connection,
+    pub(super) backstop: Backstop,
     pub(super) pid: i32,
     /// Autovacuum gives way to whoever has waited this long.
     pub(super) deadlock_timeout: Duration,
@@ -31,19 +34,34 @@ impl Session {
 
     pub async fn open_with(pool: &Pool, settings: &str) -> Result<Self> {
         let (worker, watcher) = Connection::open_pair(pool).await?;
-        pipeline! {
-            _set = worker.run(settings),
-            server = async { worker.query_typed_one(sql!("session_describe"), &[]).await },
-            // Only the role that logged in may cancel the worker.
-            _role = watcher.run("SET ROLE NONE"),
-            _prepared = watcher.prepare_all(&[sql!("session_watch")]),
-        }
+        let server = answered(SILENCE, async {
+            pipeline! {
+                _set = worker.run(settings),
+                server = async { worker.query_typed_one(sql!("session_describe"), &[]).await },
+                // Only the role that logged in may cancel the worker.
+                _role = watcher.run("SET ROLE NONE"),
+                _prepared = watcher.prepare_all(&[sql!("session_watch")]),
+            }
+            Ok(server)
+        })
+        .await?;
         let (pid, deadlock_timeout) = (server.get(0), Duration::from_secs_f64(server.get(1)));
-        Ok(Self { worker, watcher, pid, deadlock_timeout, committing: false.into(), runaway: false.into() })
+        let backstop = Backstop::new(pool);
+        Ok(Self { worker, watcher, backstop, pid, deadlock_timeout, committing: false.into(), runaway: false.into() })
     }
 
     pub fn is_closed(&self) -> bool {
-        self.worker.is_closed() || self.watcher.is_closed()
+        self.runaway.load(Relaxed) || self.worker.is_closed() || self.watcher.is_closed()
+    }
+
+    /// Runs `work`, unless the server falls silent for `limit`. After that error the session must be closed.
+    pub async fn unless_silent<T>(&self, limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.watcher.unless_silent(limit, work).await
+    }
+
+    /// Has the server hold the steps of a visit to `max_stall` by itself. `None` ends the visit.
+    pub async fn want_backstop(&self, max_stall: Option<Duration>) {
+        self.backstop.want(max_stall).await;
     }
 
     /// Tells a failed statement from a session that has to be closed.

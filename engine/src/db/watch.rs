@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 
+use super::backstop::{MARK_URGENT, URGENT_STALL};
 use super::budget::Blocker;
 use super::{Blockers, LockBudget, Session};
 use crate::model::{Error, Held, Result, Step};
@@ -56,6 +57,8 @@ pub(crate) struct LockOptions {
     pub step: Step,
     pub commit: Commit,
     pub max_stall: Duration,
+    /// Without this step the application fails, so it may be stalled for longer.
+    pub urgent: bool,
     pub first_patience: Duration,
     /// No wait is started that would outlast this by more than `first_patience`.
     pub deadline: Option<Instant>,
@@ -71,9 +74,10 @@ impl LockOptions {
 
     fn begin(&self, lock_timeout: Duration) -> String {
         let limit = lock_timeout.as_millis();
+        let urgent = if self.urgent { MARK_URGENT } else { "" };
         match self.commit {
             Commit::Durable => {
-                format!("BEGIN; SET LOCAL lock_timeout = {limit}; SET LOCAL synchronous_commit TO DEFAULT")
+                format!("BEGIN; SET LOCAL lock_timeout = {limit}; SET LOCAL synchronous_commit TO DEFAULT; {urgent}")
             }
             Commit::Asynchronous | Commit::Rollback => format!("BEGIN; SET LOCAL lock_timeout = {limit}"),
             Commit::Autocommit => format!("SET lock_timeout = {limit}"),
@@ -82,19 +86,25 @@ impl LockOptions {
 }
 
 enum Abort {
-    SomebodyBehind(Blockers),
-    OutOfPatience(Blockers),
+    SomebodyBehind,
+    OutOfPatience,
 }
 
 /// Runs `work` on the worker while the watcher looks on, and commits it unless it had to stop.
 /// Work that takes table locks ends with [`Session::commit`].
 pub(crate) async fn with_lock_budget<T>(
     session: &Session,
-    options: LockOptions,
+    mut options: LockOptions,
     budget: &mut LockBudget,
     work: impl Future<Output = StepResult<T>>,
 ) -> StepResult<T> {
     check_blockers(session, budget).await?;
+    if options.commit != Commit::Rollback {
+        session.backstop.start(session.pid).await;
+    }
+    if options.urgent {
+        options.max_stall = options.max_stall.max(URGENT_STALL);
+    }
     let (patience, started) = (options.patience(budget), Instant::now());
     let begin = options.begin(patience + session.deadlock_timeout + BACKSTOP_MARGIN);
     session.committing.store(false, Relaxed);
@@ -106,7 +116,8 @@ pub(crate) async fn with_lock_budget<T>(
         }
         Ok(value)
     });
-    let watching = watch(session, options, budget.stall(options.step, options.max_stall), patience);
+    let mut last_seen = Blockers::new(options.step, Vec::new(), OffsetDateTime::now_utc().into(), options.shared);
+    let watching = watch(session, options, budget.stall(options.step, options.max_stall), patience, &mut last_seen);
     let ended = tokio::select! {
         biased;
         result = &mut work => Ok(result),
@@ -114,42 +125,46 @@ pub(crate) async fn with_lock_budget<T>(
     };
     // Without a watcher an interrupt fails too, and the caller closes the worker instead.
     let result = match ended {
-        // A time limit that the work set itself, for locks that the watcher cannot see.
-        Ok(Err(Stop::Failed(error))) if committing() && error.code() == Some(&SqlState::QUERY_CANCELED) => {
-            let blockers = Blockers::new(options.step, Vec::new(), OffsetDateTime::now_utc().into(), options.shared);
-            Err(step_aside(budget, options, Ok(Abort::SomebodyBehind(blockers))))
+        // The backstop, or a time limit that the work set itself for locks that the watcher cannot see.
+        Ok(Err(Stop::Failed(error))) if error.code() == Some(&SqlState::QUERY_CANCELED) => {
+            Err(step_aside(budget, options, Ok(Abort::SomebodyBehind), last_seen))
         }
         Ok(result) => result,
         Err(abort) if committing() => {
             let ((), result) = try_join!(session.interrupt(), work.map(Ok))?;
-            result.map_err(|_| step_aside(budget, options, abort))
+            result.map_err(|_| step_aside(budget, options, abort, last_seen))
         }
         Err(abort) => {
             drop(work);
             session.interrupt().await?;
-            Err(step_aside(budget, options, abort))
+            Err(step_aside(budget, options, abort, last_seen))
         }
     };
     match (options.commit, &result) {
         (Commit::Rollback, Ok(_)) => session.send("ROLLBACK").await,
         (_, Ok(_)) => budget.committed(options.step),
-        (Commit::Autocommit, Err(_)) => {}
         (_, Err(_)) => drop(session.run("ROLLBACK").await),
     }
     telemetry::step_took(options.step, started.elapsed());
     result
 }
 
-fn step_aside(budget: &mut LockBudget, options: LockOptions, abort: Result<Abort>) -> Stop {
+fn step_aside(budget: &mut LockBudget, options: LockOptions, abort: Result<Abort>, blockers: Blockers) -> Stop {
     match abort {
-        Ok(Abort::SomebodyBehind(blockers)) => Stop::Waiting(budget.stepped_aside(blockers, options.max_stall)),
-        Ok(Abort::OutOfPatience(blockers)) => Stop::Waiting(budget.ran_out_of_patience(blockers)),
+        Ok(Abort::SomebodyBehind) => Stop::Waiting(budget.stepped_aside(blockers, options.max_stall)),
+        Ok(Abort::OutOfPatience) => Stop::Waiting(budget.ran_out_of_patience(blockers)),
         Err(error) => Stop::Failed(error),
     }
 }
 
 /// Returns only when the work has to stop.
-async fn watch(session: &Session, options: LockOptions, stall: Duration, patience: Duration) -> Result<Abort> {
+async fn watch(
+    session: &Session,
+    options: LockOptions,
+    stall: Duration,
+    patience: Duration,
+    last_seen: &mut Blockers,
+) -> Result<Abort> {
     let (mut stalled, mut blocked) = (Duration::ZERO, Duration::ZERO);
     let (mut blocked_since, mut allowed) = (None, patience);
     loop {
@@ -165,7 +180,7 @@ async fn watch(session: &Session, options: LockOptions, stall: Duration, patienc
             blocked += asleep.elapsed();
             blocked_since.get_or_insert(seen.get("now"));
         }
-        let blockers = || Blockers::new(options.step, ahead, blocked_since.unwrap_or(seen.get("now")), options.shared);
+        *last_seen = Blockers::new(options.step, ahead, blocked_since.unwrap_or(seen.get("now")), options.shared);
 
         stalled = Duration::try_from_secs_f64(seen.get("stalled")).unwrap_or_default();
         // On a slow link, one more look and the cancel must still fit within `max_stall`.
@@ -173,13 +188,13 @@ async fn watch(session: &Session, options: LockOptions, stall: Duration, patienc
         // Left to the server, a deadlock might cost the application its transaction.
         if (!stalled.is_zero() && stalled >= limit) || seen.get("deadlocked") {
             telemetry::stalled(stalled);
-            return Ok(Abort::SomebodyBehind(blockers()));
+            return Ok(Abort::SomebodyBehind);
         }
         if seen.get("autovacuum") {
             allowed = patience + session.deadlock_timeout;
         }
         if waits && blocked >= allowed {
-            return Ok(Abort::OutOfPatience(blockers()));
+            return Ok(Abort::OutOfPatience);
         }
     }
 }

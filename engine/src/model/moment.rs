@@ -120,6 +120,10 @@ impl Bounds {
     pub(crate) fn overlaps(self, other: Self) -> bool {
         self.lower < other.upper && other.lower < self.upper
     }
+
+    pub(crate) fn contains(self, other: Self) -> bool {
+        self.lower <= other.lower && other.upper <= self.upper
+    }
 }
 
 impl fmt::Display for Bounds {
@@ -145,7 +149,14 @@ impl Clock {
         self.0.as_ref().map(|now| *now.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Moves a manual clock forward. The database's clock cannot be moved.
+    /// By how many hours the database's `now` is ahead of this host's clock, if they are more than one apart.
+    pub(crate) fn skew(&self, now: Moment) -> Option<i64> {
+        let apart = now.finite()? - OffsetDateTime::now_utc();
+        (self.0.is_none() && apart.abs() > time::Duration::HOUR)
+            .then(|| (apart.as_seconds_f64() / 3_600.0).round() as i64)
+    }
+
+    /// Moves a manual clock. The database's clock cannot be moved.
     pub fn advance(&self, by: time::Duration) {
         if let Some(now) = &self.0 {
             *now.lock().unwrap_or_else(PoisonError::into_inner) += by;

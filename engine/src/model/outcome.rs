@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Bucket, Moment, Problem, Rule, printable};
+use super::{Bucket, Fate, Moment, Problem, Rule, Stake, printable};
 
 /// What one tick did, and when the next is worth its cost.
 #[derive(Clone, Debug, Default)]
@@ -41,9 +41,9 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Whether all that was due is gone or held: nothing failed, and nothing is still waiting.
+    /// Whether all that was due is gone or held: nothing [needs attention](Outcome::needs_attention).
     pub fn is_complete(&self) -> bool {
-        self.remaining.iter().all(|event| matches!(event.outcome, Outcome::Held(_) | Outcome::Notice(_)))
+        !self.remaining.iter().any(|event| event.outcome.needs_attention())
     }
 }
 
@@ -81,6 +81,8 @@ pub enum Outcome {
     Restored,
     /// The partition was dropped.
     Retired,
+    /// The bucket was closed without a drop, since someone else had removed its table.
+    Closed(Fate),
     /// The bucket is past its retention and is kept on purpose.
     Held(Held),
     /// Other transactions are in the way.
@@ -94,6 +96,14 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Whether work failed, is still waiting, or was stopped by the brake or a wrong clock.
+    pub fn needs_attention(&self) -> bool {
+        matches!(
+            self,
+            Self::Waiting(_) | Self::Elsewhere | Self::Failed(_) | Self::Held(Held::Brake(_) | Held::Clock(_))
+        )
+    }
+
     /// Whether this is a state that later ticks report again, and not something that was done.
     pub(crate) fn lasts(&self) -> bool {
         matches!(self, Self::Held(_) | Self::Waiting(_) | Self::Elsewhere | Self::Failed(_) | Self::Notice(_))
@@ -121,6 +131,10 @@ pub enum Held {
     Obstacle(Problem),
     /// The registry holds these rules for the family, and this engine lacks them.
     Rules(Vec<Rule>),
+    /// So much is due at once that an operator has to approve it.
+    Brake(Box<Stake>),
+    /// The database's clock is this many hours ahead of the clock of the engine's host.
+    Clock(i64),
 }
 
 /// A step that could not get its locks without stalling the application.
@@ -132,6 +146,8 @@ pub struct Wait {
     /// The server processes in the way; 0 is a prepared transaction. Empty if the step itself took
     /// longer than the application may wait.
     pub pids: Vec<i32>,
+    /// The identifiers of the prepared transactions in the way.
+    pub prepared: Vec<String>,
     /// Since when they are known to be in the way, on the server's own clock.
     pub since: Moment,
 }
@@ -209,6 +225,7 @@ impl fmt::Display for Outcome {
             Self::GraceBegan => f.write_str("is waiting out its grace"),
             Self::Restored => f.write_str("restored"),
             Self::Retired => f.write_str("dropped"),
+            Self::Closed(fate) => write!(f, "was {fate}; its bucket is closed"),
             Self::Held(held) => write!(f, "held: {held}"),
             Self::Waiting(wait) => wait.fmt(f),
             Self::Elsewhere => f.write_str("another engine is working on this family"),
@@ -232,6 +249,17 @@ impl fmt::Display for Held {
             Self::Guard(words) => printable(words).fmt(f),
             Self::Obstacle(problem) => problem.fmt(f),
             Self::Rules(rules) => Rule::lacking(rules).fmt(f),
+            Self::Brake(stake) => {
+                let family = printable(&stake.family);
+                write!(
+                    f,
+                    "the brake stopped {stake}; check `retention` and the clock, then run `pgretire approve {family}`"
+                )
+            }
+            Self::Clock(hours) => {
+                let side = if *hours > 0 { "ahead of" } else { "behind" };
+                write!(f, "the database's clock is about {} h {side} this host's; put the wrong one right", hours.abs())
+            }
         }
     }
 }
@@ -242,7 +270,9 @@ impl fmt::Display for Wait {
         if self.pids.is_empty() {
             return f.write_str("it takes longer than the application may wait; if this lasts, raise `max_stall`");
         }
-        let name = |pid: &i32| if *pid == 0 { "a prepared transaction".to_owned() } else { format!("pid {pid}") };
-        write!(f, "{} in the way", self.pids.iter().map(name).collect::<Vec<_>>().join(", "))
+        let pids = self.pids.iter().filter(|&&pid| pid != 0).map(|pid| format!("pid {pid}"));
+        let prepared = self.prepared.iter().map(|gid| format!("the prepared transaction '{}'", printable(gid)));
+        let unnamed = (self.pids.contains(&0) && self.prepared.is_empty()).then(|| "a prepared transaction".to_owned());
+        write!(f, "{} in the way", pids.chain(prepared).chain(unnamed).collect::<Vec<_>>().join(", "))
     }
 }

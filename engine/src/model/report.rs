@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Bounds, BucketState, Held, Interval, Moment, Period, Problem, Rule, TableName, printable};
+use super::{Bounds, BucketState, Fate, Held, Interval, Moment, Period, Problem, Rule, TableName, printable};
 
 /// Every family as it stands, and what a run would do now.
 #[derive(Clone, Debug, Serialize)]
@@ -15,6 +15,8 @@ pub struct Status {
     pub now: Moment,
     /// Whether the `pgretire` schema is installed. Only a plan can do without.
     pub migrated: bool,
+    /// By how many hours the database's clock is ahead of this host's, if they are more than one apart.
+    pub clock_skew: Option<i64>,
     /// Whether the server is a standby.
     pub standby: bool,
     /// The families, in the order in which the engine was given them.
@@ -51,6 +53,8 @@ pub struct FamilyStatus {
     pub buckets: Vec<BucketStatus>,
     /// The ranges for which a run would create partitions.
     pub to_create: Vec<Bounds>,
+    /// Why a run would fail to create the other missing ones.
+    pub cannot_create: Vec<Problem>,
     /// Where the registry and the catalog disagree in a way that no run mends.
     pub disagreements: Vec<Problem>,
     /// Whatever else an operator should know, such as that pg_partman manages the table too.
@@ -58,7 +62,10 @@ pub struct FamilyStatus {
     /// The notice that explains short coverage.
     #[serde(skip)]
     pub(crate) creation_trouble: Option<String>,
-    /// The one notice that fails a check.
+    /// The publications that miss new partitions.
+    #[serde(skip)]
+    pub(crate) partial_publications: Vec<Problem>,
+    /// The notice about expired rows in the DEFAULT partition.
     #[serde(skip)]
     pub(crate) expired_strays: Option<Problem>,
 }
@@ -78,6 +85,10 @@ pub struct BucketStatus {
     /// The latest of its upper bound plus the retention, its `keep_until`, and the end of a running
     /// grace. For a retired bucket, when it went.
     pub due_at: Moment,
+    /// What became of its table, if that has gone. Release 0.1.0 did not record it.
+    pub fate: Option<Fate>,
+    /// If it goes, a run only detaches it, and it waits out a grace.
+    pub enters_grace: bool,
     /// What becomes of it, and why.
     #[serde(flatten)]
     pub prospect: Prospect,
@@ -90,7 +101,7 @@ pub struct BucketStatus {
 pub enum Prospect {
     /// It is within its retention.
     Young,
-    /// It is due and nothing holds it: a run drops it, or detaches it if the family has a grace.
+    /// It is due and nothing holds it: a run drops it, detaches it for a grace, or closes a bucket without a table.
     Goes,
     /// It is past its retention and kept on purpose.
     Held(Held),
@@ -133,8 +144,10 @@ pub struct Placed {
     pub hold: Hold,
     /// The buckets in its range that still exist. None of them is dropped until it is released.
     pub kept: Vec<BucketRecord>,
-    /// The buckets in its range that had already gone.
+    /// The 100 newest buckets in its range that had already gone.
     pub gone: Vec<BucketRecord>,
+    /// How many had gone in all.
+    pub gone_count: usize,
 }
 
 /// A row of the registry.
@@ -149,6 +162,49 @@ pub struct BucketRecord {
     pub bounds: Bounds,
     /// Its state.
     pub state: BucketState,
+    /// What became of its table, if it is retired. Release 0.1.0 did not record that.
+    pub fate: Option<Fate>,
+}
+
+/// What the brake stopped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Stake {
+    /// The family's name.
+    pub family: String,
+    /// How many partitions are due.
+    pub partitions: usize,
+    /// How many the family has.
+    pub all_partitions: usize,
+    /// The size of the due ones, with indexes.
+    pub bytes: i64,
+    /// The size of all.
+    pub all_bytes: i64,
+    /// From the start of the oldest due one to the end of the newest.
+    pub bounds: Bounds,
+    /// No row of the table is outside them.
+    pub every_row: bool,
+    /// The two sizes, as the server words them.
+    #[serde(skip)]
+    pub(crate) sizes: String,
+}
+
+impl fmt::Display for Stake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { partitions, all_partitions, sizes, bounds, .. } = self;
+        let rows = if self.every_row { ", with every row of the table" } else { "" };
+        write!(f, "{partitions} of {all_partitions} partitions ({sizes}), from {bounds}{rows}")
+    }
+}
+
+/// What [`crate::Engine::approve`] let go.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Approval {
+    /// The figures.
+    pub stake: Stake,
+    /// The buckets, oldest first.
+    pub buckets: Vec<BucketRecord>,
 }
 
 /// A bucket that a shorter retention, or a shorter grace, lets go sooner.
@@ -208,6 +264,12 @@ pub enum FindingKind {
     Disagreement,
     /// The registry holds rules that this engine lacks.
     Rules,
+    /// The brake waits for an approval.
+    Brake,
+    /// The clocks of the database and of this host are more than an hour apart.
+    Clock,
+    /// A publication misses new partitions.
+    Replication,
     /// No engine has ticked lately.
     Silence,
 }

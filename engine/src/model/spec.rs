@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -29,6 +30,7 @@ pub struct FamilySpec {
     pub(crate) interval: Interval,
     pub(crate) retention: Period,
     pub(crate) retire: bool,
+    pub(crate) brake: Option<bool>,
     pub(crate) premake: u32,
     pub(crate) key: Option<Key>,
     pub(crate) time_zone: String,
@@ -47,6 +49,7 @@ impl FamilySpec {
             interval,
             retention,
             retire: false,
+            brake: None,
             premake: 4,
             key: None,
             time_zone: "UTC".to_owned(),
@@ -59,6 +62,14 @@ impl FamilySpec {
     /// The enable flag. While it is off, buckets are created and reported, and none is moved.
     pub fn retire(self, retire: bool) -> Self {
         Self { retire, ..self }
+    }
+
+    /// The brake waits for [`approve`](crate::Engine::approve) before most of a table goes at once.
+    ///
+    /// By default it does so only after no tick for longer than both a week and the retention.
+    /// With `true` it also does before the family's first drop, and with `false` never.
+    pub fn brake(self, brake: bool) -> Self {
+        Self { brake: Some(brake), ..self }
     }
 
     /// How many buckets to keep ready after the current one, at most 1,000.
@@ -111,6 +122,11 @@ impl FamilySpec {
             return Err(self.unknown_zone());
         }
         Ok(())
+    }
+
+    /// How little coverage is too little: one interval, half of one with `premake = 1`, and none with 0.
+    pub(crate) fn coverage_margin(&self) -> Duration {
+        self.interval.period().approximate() * self.premake.min(2) / 2
     }
 
     /// The grace as SQL takes it: an `interval` if there is one, and whether it is forever.

@@ -18,8 +18,8 @@ impl Engine {
         let status = self.inspect(self.migrated_session().await?, Detail::Bare).await?;
         let mut findings = Vec::new();
         for (report, family) in status.families.iter().zip(&self.families) {
-            let margin = report.interval.period().approximate() * family.spec.premake.min(2) / 2;
-            let faults = faults(report, status.now, tolerance, margin);
+            let mut faults = faults(report, status.now, tolerance, family.spec.coverage_margin());
+            faults.extend(status.clock_skew.map(|hours| (FindingKind::Clock, Held::Clock(hours).to_string())));
             findings.extend(faults.into_iter().map(|(kind, message)| Finding {
                 family: report.name.clone(),
                 kind,
@@ -41,8 +41,14 @@ fn faults(family: &FamilyStatus, now: Moment, tolerance: Tolerance, margin: Dura
         faults.push((FindingKind::Overdue, format!("{more} more buckets are overdue; `pgretire status` lists them")));
     }
     faults.extend(family.expired_strays.iter().map(|problem| (FindingKind::Overdue, problem.to_string())));
+    faults.extend(family.buckets.iter().find_map(|bucket| match &bucket.prospect {
+        Prospect::Held(held @ Held::Brake(_)) => Some((FindingKind::Brake, held.to_string())),
+        _ => None,
+    }));
+    faults.extend(family.partial_publications.iter().map(|problem| (FindingKind::Replication, problem.to_string())));
     if family.covered_until <= now + margin {
-        let why = family.creation_trouble.as_deref().unwrap_or("`pgretire run` creates it, or says why it cannot");
+        let why = family.cannot_create.first().map(ToString::to_string).or(family.creation_trouble.clone());
+        let why = why.as_deref().unwrap_or("`pgretire run` creates it, or says why it cannot");
         let message = format!("no partition takes rows from {} on; {why}", family.covered_until);
         faults.push((FindingKind::Coverage, message));
     }
@@ -50,7 +56,8 @@ fn faults(family: &FamilyStatus, now: Moment, tolerance: Tolerance, margin: Dura
     if family.retire && !family.missing_rules.is_empty() {
         faults.push((FindingKind::Rules, Rule::lacking(&family.missing_rules).to_string()));
     }
-    if family.ticked_at.is_none_or(|at| at + tolerance.silence < now) {
+    // A time in the future was written under a wrong clock, and a running engine would have replaced it.
+    if family.ticked_at.is_none_or(|at| at + tolerance.silence < now || now + tolerance.silence < at) {
         let since = family.ticked_at.map_or("yet".to_owned(), |at| format!("since {at}"));
         faults.push((FindingKind::Silence, format!("no engine has ticked {since}; start `pgretire run`")));
     }
@@ -60,7 +67,7 @@ fn faults(family: &FamilyStatus, now: Moment, tolerance: Tolerance, margin: Dura
 /// Why a bucket has neither gone nor come back, unless an operator's own decision is the reason.
 fn unexcused(bucket: &BucketStatus, now: Moment, tolerance: Duration) -> Option<String> {
     let reason = match &bucket.prospect {
-        Prospect::Goes => "nothing holds it, so `pgretire run` would drop it".to_owned(),
+        Prospect::Goes => "nothing holds it, so `pgretire run` would retire it".to_owned(),
         Prospect::Delayed { cause, seconds, .. } => format!("{cause}, for {seconds} s"),
         Prospect::Held(held @ (Held::Guard(_) | Held::Obstacle(_) | Held::StandingFence)) => held.to_string(),
         Prospect::Held(_) | Prospect::Young | Prospect::Gone(_) => return None,

@@ -45,10 +45,10 @@ impl Engine {
     pub async fn restore(&self, family: &str, bounds: Bounds, note: &str, timeout: Duration) -> Result<Placed> {
         let family = self.family(family)?;
         refuse_bad_hold(bounds, note)?;
-        let buckets = self.overlapping(Some(&family.spec.name), bounds).await?;
+        let (buckets, _) = self.overlapping(Some(&family.spec.name), bounds).await?;
         if buckets.iter().all(|bucket| bucket.state == BucketState::Retired) {
             let gone = buckets.last().map_or("there is no bucket".to_owned(), |last| {
-                format!("{} and all before it were already dropped", last.table.label())
+                format!("{} and all before it are gone", last.table.label())
             });
             return Err(Error::refused(
                 format!("nothing to restore from {bounds}: {gone}"),
@@ -73,7 +73,7 @@ impl Engine {
             let visited = self
                 .visit(family, Scope { limit: Limit::Restore(bounds), deadline: started.checked_add(timeout) })
                 .await?;
-            let buckets = self.overlapping(Some(&family.spec.name), bounds).await?;
+            let (buckets, _) = self.overlapping(Some(&family.spec.name), bounds).await?;
             let Some(fenced) = buckets.iter().find(|bucket| bucket.state == BucketState::Retiring) else {
                 return Ok(None);
             };
@@ -100,12 +100,12 @@ impl Engine {
     }
 
     async fn placed(&self, hold: Hold) -> Result<Placed> {
-        let buckets = self.overlapping(hold.family.as_deref(), hold.bounds).await?;
+        let (buckets, gone_count) = self.overlapping(hold.family.as_deref(), hold.bounds).await?;
         let (gone, kept) = buckets.into_iter().partition(|bucket| bucket.state == BucketState::Retired);
-        Ok(Placed { hold, kept, gone })
+        Ok(Placed { hold, kept, gone, gone_count })
     }
 
-    async fn overlapping(&self, family: Option<&str>, bounds: Bounds) -> Result<Vec<BucketRecord>> {
+    async fn overlapping(&self, family: Option<&str>, bounds: Bounds) -> Result<(Vec<BucketRecord>, usize)> {
         let session = self.migrated_session().await?;
         let found = buckets::overlapping(&session, family, bounds).await?;
         self.keep(session);

@@ -2,16 +2,14 @@
 
 use std::collections::HashMap;
 
-use crate::catalog::{Dependents, Layout, Partman, Table};
-use crate::db::{LockBudget, Session, Stop};
-use crate::model::{BucketStatus, FamilyStatus, Held, Hold, Moment, Outcome, Problem, Prospect, Result, Rule, Status};
-use crate::provision::{Calendar, Context, Inventory, Remarks, detached_by_hand};
-use crate::registry::{FamilyRow, Observed, Placement, Survey, Trouble, TroubleKind, families, holds};
-use crate::retire::{Candidate, Next, assess, decide};
+use crate::catalog::{Layout, Publications};
+use crate::db::{SILENCE, Session};
+use crate::model::{BucketStatus, FamilyStatus, Fate, Moment, Problem, Prospect, Result, Rule, Status};
+use crate::provision::{Calendar, Inventory, Remarks, Siblings};
+use crate::registry::buckets::{RETIRED_LISTED, Record};
+use crate::registry::holds::{self, HoldRow};
+use crate::registry::{Caution, FamilyRow, Survey, families};
 use crate::schedule::{Engine, Family};
-
-/// How many of a family's retired buckets `status` lists. The registry has them all.
-const RETIRED_LISTED: i64 = 100;
 
 /// What a report includes besides the buckets that exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,13 +20,13 @@ pub(super) enum Detail {
 }
 
 /// What is read once for all families.
-struct Inspection<'a> {
-    session: &'a Session,
-    status: &'a Status,
-    detail: Detail,
+pub(super) struct Inspection<'a> {
+    pub session: &'a Session,
+    pub status: &'a Status,
+    pub holds: &'a [HoldRow],
+    pub detail: Detail,
     /// The server's own clock, by which waits are timed.
-    server_now: Moment,
-    partman: Partman,
+    pub server_now: Moment,
 }
 
 impl Engine {
@@ -44,28 +42,38 @@ impl Engine {
     }
 
     pub(super) async fn inspect(&self, session: Session, detail: Detail) -> Result<Status> {
-        let migrated = self.is_migrated(&session).await?;
-        let server = session.row("SELECT now(), pg_is_in_recovery()", &[]).await?;
-        let now = self.settings.clock.now().map_or(server.get(0), Moment::from);
-        let mut status = Status { now, migrated, standby: server.get(1), families: Vec::new(), holds: Vec::new() };
-        let mut rows = HashMap::new();
-        if migrated {
-            status.holds = holds::list(&session).await?;
-            rows = Survey::take(&session, &self.names(), &self.settings.clock).await?.families;
-        }
+        let status = session.unless_silent(SILENCE, Box::pin(self.inspect_all(&session, detail))).await?;
+        self.keep(session);
+        Ok(status)
+    }
 
-        let partman = Partman::read(&session).await?;
-        let inspection = Inspection { session: &session, status: &status, detail, server_now: server.get(0), partman };
+    async fn inspect_all(&self, session: &Session, detail: Detail) -> Result<Status> {
+        let (migrated, clock) = (self.is_migrated(session).await?, &self.settings.clock);
+        let server = session.row("SELECT now(), pg_is_in_recovery()", &[]).await?;
+        let now = clock.now().map_or(server.get(0), Moment::from);
+        let (mut rows, mut holds) = (HashMap::new(), Vec::new());
+        if migrated {
+            holds = holds::list(session).await?;
+            rows = Survey::take(session, &self.names(), clock).await?.families;
+        }
+        let whole = holds.iter().filter(|row| row.part_of.is_none()).map(|row| row.hold.clone()).collect();
+        let (standby, clock_skew) = (server.get(1), clock.skew(now));
+        let status = Status { now, migrated, clock_skew, standby, families: Vec::new(), holds: whole };
+
+        let inspection = Inspection { session, status: &status, holds: &holds, detail, server_now: server.get(0) };
         let mut families = Vec::new();
         for family in &self.families {
-            let mut report = FamilyStatus::blank(family, now, rows.get(&family.spec.name));
-            match self.inspect_family(&inspection, family, &mut report).await {
+            let row = rows.get(&family.spec.name);
+            let (mut report, caution) = (
+                FamilyStatus::blank(family, now, row),
+                row.map_or(Some(Caution::New), |row| row.caution(&family.spec, now)),
+            );
+            match self.inspect_family(&inspection, family, caution, &mut report).await {
                 Err(error) if !session.is_alive().await => return Err(error),
                 inspected => report.refused = inspected.err().map(|error| error.to_string()),
             }
             families.push(report);
         }
-        self.keep(session);
         Ok(Status { families, ..status })
     }
 
@@ -73,11 +81,12 @@ impl Engine {
         &self,
         inspection: &Inspection<'_>,
         family: &Family,
+        caution: Option<Caution>,
         report: &mut FamilyStatus,
     ) -> Result<()> {
         let Inspection { session, status: &Status { now, migrated, .. }, detail, .. } = *inspection;
         family.enter_time_zone(session).await?;
-        let table = Table::describe(session, &family.spec).await?;
+        let table = family.describe(session).await?;
         let cx = family.context(session, &self.settings, &table, None);
         let mut stored = Vec::new();
         if migrated {
@@ -90,148 +99,51 @@ impl Engine {
         let inventory = Inventory::read(cx, migrated, if lists_retired { RETIRED_LISTED } else { 1 }).await?;
         let calendar = Calendar::read(cx, inventory.taken(now), now).await?;
         let remarks = Remarks::read(cx, &inventory, &calendar).await?;
+        let (layout, publications) = (Layout::read(session, &table).await?, Publications::read(session, &table).await?);
+        let faulty_server = layout.faulty_server.then(|| {
+            let found =
+                "this server's concurrent detach has known faults, so partitions go under a brief lock on the parent";
+            Problem::new(found, "update it to at least 14.14, 15.9, 16.5 or 17.1")
+        });
 
         let observed = inspection.observe(cx, &inventory, &stored).await?;
-        let mut buckets = inspection.live_buckets(cx, observed).await?;
-        buckets.extend(inventory.records.iter().filter(|_| lists_retired).filter_map(|record| {
-            let (entry, at) = (record.entry.clone(), record.retired_at?);
-            Some(BucketStatus {
-                table: entry.table,
-                bounds: entry.bounds,
-                state: entry.state,
-                bytes: None,
-                due_at: at,
-                prospect: Prospect::Gone(at),
-            })
-        }));
-        buckets.sort_by_key(|bucket| bucket.bounds);
-        report.buckets = buckets;
+        let caution = if inventory.moved.iter().any(|it| it.arms_brake()) { Some(Caution::Armed) } else { caution };
+        report.buckets = inspection.live_buckets(cx, observed, layout, caution).await?;
+        report.buckets.extend(inventory.records.iter().filter(|_| lists_retired).filter_map(gone));
+        report.buckets.sort_by_key(|bucket| bucket.bounds);
         report.covered_until = inventory.partitions.covered_until(now);
-        report.to_create = calendar.missing.iter().map(|range| range.bounds()).collect();
+        (report.to_create, report.cannot_create) =
+            cx.foresee(&calendar.missing, &Siblings::of(&inventory.partitions)).await?;
         report.disagreements = inventory.disagreements;
         report.expired_strays.clone_from(&remarks.expired_strays);
-        report.creation_trouble.take_if(|_| calendar.missing.is_empty());
+        report.partial_publications.clone_from(&publications.partial);
+        report.creation_trouble.take_if(|_| report.to_create.is_empty());
         let creation = report
             .creation_trouble
             .as_ref()
             .map(|trouble| Problem::new(format!("at the last run: {trouble}"), "every run tries again"));
-        let notices = [creation, inspection.partman.notice(&table), remarks.open_end, remarks.expired_strays];
-        report.notices = notices.into_iter().flatten().collect();
+        let notices =
+            [creation, remarks.partman.notice(&family.spec), remarks.open_end, remarks.expired_strays, faulty_server];
+        report.notices =
+            notices.into_iter().flatten().chain(publications.partial).chain(publications.demanding).collect();
         Ok(())
     }
 }
 
-impl Inspection<'_> {
-    /// The live buckets as the engine will observe them once it has adopted what is new, oldest first.
-    async fn observe(&self, cx: Context<'_>, inventory: &Inventory, stored: &[Rule]) -> Result<Vec<Observed>> {
-        let (new, registered): (Vec<_>, Vec<_>) = inventory.live(cx).await?.into_iter().partition(|it| it.id == 0);
-        let mut observed = Vec::new();
-        if !registered.is_empty() {
-            observed = Observed::read(self.session, cx.table, &cx.settings.clock, &registered).await?;
-        }
-        let new: HashMap<_, _> = new.into_iter().map(|live| (live.oid, live)).collect();
-        observed.extend(inventory.unadopted.iter().map(|partition| {
-            let binds = |hold: &&Hold| {
-                hold.family.as_ref().is_none_or(|name| *name == cx.spec.name) && hold.bounds.overlaps(partition.bounds)
-            };
-            let hold = self.status.holds.iter().find(binds).map(|hold| hold.note.clone());
-            let seen = Observed::unadopted(partition, new[&partition.oid], &cx.table.name, self.status.now);
-            Observed { hold, rules: stored.to_vec(), ..seen }
-        }));
-        observed.sort_by_key(|seen| seen.bucket.bounds);
-        Ok(observed)
-    }
-
-    async fn live_buckets(&self, cx: Context<'_>, observed: Vec<Observed>) -> Result<Vec<BucketStatus>> {
-        let sizes = self.sizes(cx.table, &observed).await;
-        // Nothing can stand in the way of a bucket that is not due.
-        let expired = observed.iter().rposition(|seen| seen.live.expires_at <= seen.now).map_or(0, |last| last + 1);
-        let oids: Vec<_> = observed[..expired].iter().map(|seen| seen.live.oid).collect();
-        let mut dependents = Dependents::read(self.session, cx.table, &oids).await?;
-        dependents.resize_with(observed.len(), Dependents::default);
-        let layout = Layout::read(self.session, cx.table).await?;
-
-        // One budget for all, so that a locked table is waited for once.
-        let (mut budget, mut queue, mut buckets) = (LockBudget::default(), None, Vec::new());
-        for candidate in Candidate::assemble(cx, observed, dependents, layout, self.status.migrated).await? {
-            let prospect = match (self.prospect(cx, &candidate, &mut budget).await?, &queue) {
-                (Ok(Prospect::Goes), Some(ahead)) => self.delayed(ahead),
-                (Ok(prospect), _) => prospect,
-                (Err(trouble), _) => {
-                    if trouble.kind == TroubleKind::Waiting {
-                        let cause = format!("queued behind {}, which is {}", candidate.table().label(), trouble.cause);
-                        queue.get_or_insert(Trouble { cause, ..trouble });
-                    }
-                    self.delayed(&trouble)
-                }
-            };
-            let seen = candidate.seen;
-            let (bytes, due_at) = (sizes.get(&seen.live.oid).copied(), seen.goes_at());
-            let (table, bounds, state) = (seen.bucket.table, seen.bucket.bounds, seen.state);
-            buckets.push(BucketStatus { table, bounds, state, bytes, due_at, prospect });
-        }
-        Ok(buckets)
-    }
-
-    /// What becomes of the bucket, or the trouble that delays that.
-    async fn prospect(
-        &self,
-        cx: Context<'_>,
-        candidate: &Candidate,
-        budget: &mut LockBudget,
-    ) -> Result<Result<Prospect, Trouble>> {
-        let seen = &candidate.seen;
-        let by_hand =
-            (seen.placement == Placement::DetachedByHand).then(|| Held::Obstacle(detached_by_hand(candidate.table())));
-        let comes_back = match decide(candidate, cx.spec.retire) {
-            Next::Nothing => return Ok(Ok(Prospect::Young)),
-            Next::Keep(held) => return Ok(Ok(Prospect::Held(held))),
-            Next::Unseal => {
-                let mut unsealed = candidate.clone();
-                unsealed.seen.seal = None;
-                return Box::pin(self.prospect(cx, &unsealed, budget)).await;
-            }
-            Next::Restore(reason) => reason.or(seen.hold_or_promise()).or(by_hand),
-            _ => seen.hold_or_promise(),
-        };
-        if let Some(held) = comes_back {
-            let trouble = seen
-                .trouble
-                .clone()
-                .map(|it| Trouble { cause: format!("{}; it must come back: {held}", it.cause), ..it });
-            return Ok(trouble.map_or(Ok(Prospect::Held(held)), Err));
-        }
-        Ok(match (assess(cx, candidate, budget).await, seen.trouble.clone()) {
-            (Err(Stop::Failed(error)), _) => return Err(error),
-            (Err(Stop::Held(held)), _) => Ok(Prospect::Held(held)),
-            (_, Some(trouble)) => Err(trouble),
-            (Err(Stop::Waiting(blockers)), None) => {
-                let cause = Outcome::Waiting(blockers.wait()).to_string();
-                Err(Trouble { kind: TroubleKind::Waiting, cause, since: Some(blockers.since) })
-            }
-            (_, None) => Ok(Prospect::Goes),
-        })
-    }
-
-    fn delayed(&self, trouble: &Trouble) -> Prospect {
-        let since = trouble.since.unwrap_or(self.server_now);
-        Prospect::Delayed { cause: trouble.cause.clone(), since, seconds: self.server_now.since(since).as_secs() }
-    }
-
-    /// A size that cannot be had is left out: it is no reason to withhold the rest.
-    async fn sizes(&self, table: &Table, observed: &[Observed]) -> HashMap<u32, i64> {
-        if self.detail == Detail::Bare {
-            return HashMap::new();
-        }
-        let oids: Vec<_> =
-            observed.iter().filter(|seen| seen.placement.has_table()).map(|seen| seen.live.oid).collect();
-        let distributed = table.is_distributed(self.session).await.unwrap_or_default();
-        let rows = self
-            .session
-            .rows(if distributed { sql!("partition_sizes_citus") } else { sql!("partition_sizes") }, &[&oids])
-            .await;
-        rows.unwrap_or_default().iter().filter_map(|row| Some((row.get(0), row.get::<_, Option<i64>>(1)?))).collect()
-    }
+/// The range of a replaced bucket is shown by its successors.
+fn gone(Record { entry, retired_at, .. }: &Record) -> Option<BucketStatus> {
+    let at = retired_at.filter(|_| entry.fate != Some(Fate::Replaced))?;
+    let (table, bounds, state, fate) = (entry.table.clone(), entry.bounds, entry.state, entry.fate);
+    Some(BucketStatus {
+        table,
+        bounds,
+        state,
+        bytes: None,
+        due_at: at,
+        fate,
+        enters_grace: false,
+        prospect: Prospect::Gone(at),
+    })
 }
 
 impl FamilyStatus {
@@ -251,6 +163,8 @@ impl FamilyStatus {
             covered_until: now,
             buckets: Vec::new(),
             to_create: Vec::new(),
+            cannot_create: Vec::new(),
+            partial_publications: Vec::new(),
             disagreements: Vec::new(),
             notices: Vec::new(),
             expired_strays: None,

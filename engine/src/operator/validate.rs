@@ -2,49 +2,46 @@
 
 use std::collections::HashMap;
 
-use crate::catalog::{Reads, Table};
-use crate::db::Session;
-use crate::model::{ConfigError, Error, Result, Rule};
+use crate::catalog::Table;
+use crate::db::{SILENCE, Session};
+use crate::model::{ConfigError, Error, Result};
 use crate::registry::families;
-use crate::retire::reads_parent;
-use crate::schedule::{Engine, Family};
+use crate::schedule::{Engine, Family, Refusal};
 
 impl Engine {
     /// Checks each family's table, key, time zone and guards against the database, and returns the
     /// wrong settings. It writes nothing, and works before the schema is installed or upgraded.
     ///
-    /// A tick finds a wrong table too, and a guard that cannot run holds its buckets; this only
-    /// finds them sooner.
+    /// From then on this engine changes nothing in such a family, and reports it as failing, until the
+    /// database agrees with its settings. The other families carry on. Without this call, a tick finds a
+    /// wrong table too, and a guard that cannot run holds its buckets.
     pub async fn validate(&self) -> Result<Vec<ConfigError>> {
         let session = self.session().await?;
-        let migrated = match self.is_migrated(&session).await {
+        let wrong = session.unless_silent(SILENCE, self.find_mistakes(&session)).await?;
+        self.keep(session);
+        Ok(wrong)
+    }
+
+    async fn find_mistakes(&self, session: &Session) -> Result<Vec<ConfigError>> {
+        let migrated = match self.is_migrated(session).await {
             Err(Error::NotMigrated { .. }) => false,
             migrated => migrated?,
         };
-        let mut wrong = Vec::new();
-        let (mut owners, mut ancestries) = (HashMap::new(), Vec::new());
+        let (mut wrong, mut tables) = (Vec::new(), Vec::new());
         for family in &self.families {
-            match self.validate_family(&session, family, migrated).await {
-                Ok(table) => {
-                    wrong.extend(owners.insert(table.oid, &family.spec.name).map(|other| {
-                        family.spec.wrong(
-                            "table",
-                            format!("the family {other} has this table too"),
-                            "keep one of the two",
-                        )
-                    }));
-                    ancestries.extend(table.above.into_iter().map(|above| (&family.spec, above)));
-                }
+            match self.validate_family(session, family, migrated).await {
+                Ok(table) => tables.push((family, table)),
                 Err(Error::Config(error)) => {
-                    wrong.push(ConfigError { section: Some(family.spec.name.clone()), ..error })
+                    family.refuse(Some(Refusal::Own));
+                    wrong.push(ConfigError { section: Some(family.spec.name.clone()), ..error });
                 }
                 Err(error) => return Err(error),
             }
         }
-        wrong.extend(
-            ancestries.iter().filter_map(|(spec, above)| Some(spec.inside(owners.get(above)?, "keep one of the two"))),
-        );
-        self.keep(session);
+        for (family, error) in conflicts(&tables) {
+            family.refuse(Some(Refusal::Conflict(error.clone())));
+            wrong.push(error);
+        }
         Ok(wrong)
     }
 
@@ -56,22 +53,30 @@ impl Engine {
         if migrated {
             families::refuse_rivals(session, &family.spec, &table).await?;
         }
-        for guard in &family.spec.guards {
-            session.run("BEGIN READ ONLY").await?;
-            let validated = guard.validate(session, &table.name).await;
-            let key = match guard.rule() {
-                Rule::Unfinished(_) => Some("unfinished"),
-                Rule::Guard(_) => Some("guard"),
-                _ => None,
-            };
-            let key = key.filter(|_| validated.is_ok() && family.spec.grace.is_some());
-            let unsound = key.is_some() && Reads::so_far(session, &table).await?.parent;
-            session.run("ROLLBACK").await?;
-            validated?;
-            if let Some(key) = key.filter(|_| unsound) {
-                return Err(ConfigError::new(None, key, reads_parent(&table.name)).into());
-            }
-        }
+        family.validate_guards(session, &table).await?;
         Ok(table)
     }
+}
+
+/// Both of each two families that share rows, since either may be the one with the wrong retention.
+fn conflicts<'a>(tables: &[(&'a Family, Table)]) -> Vec<(&'a Family, ConfigError)> {
+    let (mut owners, mut found, remedy) = (HashMap::new(), Vec::new(), "keep one of the two");
+    let sharing = |family: &'a Family, other: &Family| {
+        (family, family.spec.wrong("table", format!("the family {} has this table too", other.spec.name), remedy))
+    };
+    for &(family, ref table) in tables {
+        if let Some(other) = owners.insert(table.oid, family) {
+            found.extend([sharing(other, family), sharing(family, other)]);
+        }
+    }
+    for &(inner, ref table) in tables {
+        for &outer in table.above.iter().filter_map(|above| owners.get(above)) {
+            let contains = format!("it contains the table of the family {}", inner.spec.name);
+            found.extend([
+                (inner, inner.spec.inside(&outer.spec.name, remedy)),
+                (outer, outer.spec.wrong("table", contains, remedy)),
+            ]);
+        }
+    }
+    found
 }

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use tokio_postgres::error::SqlState;
 
-use super::{Context, attach_beside_default};
+use super::{Context, attach_beside_default, narrow_default, strays};
 use crate::catalog::Partitions;
-use crate::db::{Commit, LockBudget, StepResult, Stop, ddl, with_lock_budget};
-use crate::model::{Bucket, Error, Interval, MAX_IDENTIFIER_BYTES, Moment, Range, Result, Step, TableName};
+use crate::db::{Commit, LockBudget, LockOptions, StepResult, Stop, ddl, with_lock_budget};
+use crate::model::{
+    Bounds, Bucket, Error, Interval, MAX_IDENTIFIER_BYTES, Moment, Problem, Range, Result, Step, TableName,
+};
 
 /// A bucket that starts within this is about to be needed.
 const IMMINENT: Duration = Duration::from_secs(300);
-/// What the application may wait for such a bucket, since its inserts would otherwise fail.
-const URGENT_STALL: Duration = Duration::from_secs(10);
 
 /// More than the families that one engine can work on at once.
 const MAX_LOST_NAMES: u32 = 64;
@@ -29,14 +29,10 @@ fn is_name_clash(error: &Error) -> bool {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Siblings {
     model: Option<u32>,
-    default: Option<(u32, TableName)>,
+    pub default: Option<(u32, TableName)>,
 }
 
 impl Siblings {
-    pub fn has_default(&self) -> bool {
-        self.default.is_some()
-    }
-
     pub fn of(partitions: &Partitions) -> Self {
         let newest = partitions.ranges.iter().rfind(|range| !range.pending).map(|range| range.oid);
         Self { model: newest.or(partitions.default.as_ref().map(|(oid, _)| *oid)), default: partitions.default.clone() }
@@ -51,7 +47,10 @@ impl Context<'_> {
         now: Moment,
         budget: &mut LockBudget,
     ) -> StepResult<Bucket> {
-        let (mut lost, mut may_recount) = (0, siblings.has_default());
+        if let Some(problem) = self.why_none_can_be_created(siblings).await? {
+            return Err(Error::Refused(problem).into());
+        }
+        let (mut lost, mut may_recount) = (0, siblings.default.is_some());
         loop {
             match self.try_create(range, siblings, now, budget).await {
                 // Two long names can shorten to the same one, and the other was not yet committed.
@@ -65,6 +64,52 @@ impl Context<'_> {
         }
     }
 
+    /// The ranges that [`create`](Self::create) would make, and why it would refuse the others. This writes nothing.
+    pub async fn foresee(&self, missing: &[Range], siblings: &Siblings) -> Result<(Vec<Bounds>, Vec<Problem>)> {
+        if !missing.is_empty()
+            && let Some(problem) = self.why_none_can_be_created(siblings).await?
+        {
+            return Ok((Vec::new(), vec![problem]));
+        }
+        let (mut creatable, mut refusals, mut budget) = (Vec::new(), Vec::new(), LockBudget::default());
+        for range in missing {
+            if let Some(default) = &siblings.default {
+                let look = async {
+                    Ok(strays::movable(*self, range, default, strays::count(*self, range, default).await?).await?)
+                };
+                let options = self.lock_options(Step::Create, Commit::Rollback);
+                if let Err(Stop::Failed(Error::Refused(problem))) =
+                    with_lock_budget(self.session, options, &mut budget, look).await
+                {
+                    refusals.push(problem);
+                    continue;
+                }
+            }
+            creatable.push(range.bounds());
+        }
+        Ok((creatable, refusals))
+    }
+
+    async fn why_none_can_be_created(&self, siblings: &Siblings) -> Result<Option<Problem>> {
+        let model = siblings.model.unwrap_or(self.table.oid);
+        let found = self.session.row(sql!("partition_obstacle"), &[&self.table.oid, &model]).await?;
+        let schema: &str = found.get("schema");
+        Ok(if found.get("uncopyable") {
+            Some(Problem::new(
+                "the newest partition is sub-partitioned by range, or is a foreign table, which cannot be copied",
+                "create new partitions yourself: pgretire adopts and retires them",
+            ))
+        } else if found.get("unowned") {
+            let found = format!("this role does not own {}", self.table.name.label());
+            Some(Problem::new(found, "run as its owner, or as a member of that role"))
+        } else {
+            found.get::<_, Option<&str>>("lacks_create").map(|role| {
+                let found = format!("the role {role} may not create tables in the schema {schema}");
+                Problem::new(found, format!("GRANT CREATE ON SCHEMA {schema} TO {role}"))
+            })
+        })
+    }
+
     async fn try_create(
         &self,
         range: &Range,
@@ -73,48 +118,51 @@ impl Context<'_> {
         budget: &mut LockBudget,
     ) -> StepResult<Bucket> {
         let imminent = range.from.at <= now + IMMINENT && now < range.to.at;
-        let mut options = self.lock_options(Step::Create, Commit::Durable);
-        if imminent && siblings.default.is_none() {
-            options.max_stall = options.max_stall.max(URGENT_STALL);
+        if let Some(default) = siblings.default.as_ref().filter(|_| !imminent) {
+            narrow_default(*self, default, range, Step::Create, budget).await?;
         }
+        let urgent = imminent && siblings.default.is_none();
+        let options = LockOptions { urgent, ..self.lock_options(Step::Create, Commit::Durable) };
         with_lock_budget(self.session, options, budget, async {
             let format = if self.spec.interval == Interval::Hour { "YYYYMMDD_HH24" } else { "YYYYMMDD" };
             let start = self.session.row("SELECT to_char($1::timestamptz, $2)", &[&range.from.at, &format]).await?;
-            let suffix = format!("_p{}", start.get::<_, &str>(0));
-            let (table, _) = self.build(siblings.model.unwrap_or(self.table.oid), &self.table.name, &suffix).await?;
-            let attach = ddl::attach(&self.table.name, &table, &range.clause());
-            let statements = match &siblings.default {
+            let (suffix, mut last) = (format!("_p{}", start.get::<_, &str>(0)), Vec::new());
+            let model = siblings.model.unwrap_or(self.table.oid);
+            let (table, _) = self.build(model, &self.table.name, &suffix, &mut last).await?;
+            let attach = ddl::with_row_security(&ddl::attach(&self.table.name, &table, &range.clause()));
+            let attach = match &siblings.default {
                 Some(default) => attach_beside_default(*self, attach, &table, range, default, imminent).await?,
                 None => attach,
             };
-            self.session.commit(&statements).await?;
+            self.session.commit(&[attach, ddl::with_row_security(&last.join("; "))].join("; ")).await?;
             Ok(Bucket { bounds: range.bounds(), table, parent: self.table.name.clone() })
         })
         .await
     }
 
-    /// Makes a table like `model`, with its sub-partitions, to be attached to `above`.
-    /// Returns its name and the model's bound clause.
-    async fn build(&self, model: u32, above: &TableName, suffix: &str) -> Result<(TableName, Option<String>)> {
+    /// Makes a table like `model`, with its sub-partitions, to be attached to `above`. The statements that must
+    /// follow the attach go to `last`. Returns the table's name and the model's bound clause.
+    async fn build(
+        &self,
+        model: u32,
+        above: &TableName,
+        suffix: &str,
+        last: &mut Vec<String>,
+    ) -> Result<(TableName, Option<String>)> {
         let (session, parent) = (self.session, self.table.oid);
         let layout = session.row(sql!("partition_model"), &[&parent, &model]).await?;
-        let partition_by: Option<&str> = layout.get("partition_by");
-        // Ranges inside a range are almost always times themselves, which a copy would not cover.
-        if partition_by.is_some_and(|key| key.starts_with("RANGE")) || layout.get("foreign") {
-            return Err(Error::refused(
-                "the newest partition is sub-partitioned by range, or is a foreign table, which cannot be copied",
-                "create new partitions yourself: pgretire adopts and retires them",
-            ));
-        }
         let table = self.free_name(layout.get("schema"), above.name.as_str(), suffix).await?;
-        session.run(&ddl::create_like(&table, &self.table.name, partition_by, layout.get("storage"))).await?;
+        session.run(&ddl::create_like(&table, &self.table.name, layout.get("unlogged"), layout.get("storage"))).await?;
         for (number, child) in layout.get::<_, Vec<u32>>("children").into_iter().enumerate() {
-            let (child, clause) = Box::pin(self.build(child, &table, &format!("_{number}"))).await?;
+            let (child, clause) = Box::pin(self.build(child, &table, &format!("_{number}"), last)).await?;
             session.run(&ddl::attach(&table, &child, &clause.unwrap_or_default())).await?;
         }
-        for statements in [sql!("partition_outfit"), sql!("partition_replica_identity")] {
+        for statements in [sql!("partition_outfit"), sql!("partition_indexes")] {
             for statement in session.rows(statements, &[&parent, &model, &table.to_string()]).await? {
-                session.run(statement.get(0)).await?;
+                match statement.get("last") {
+                    true => last.push(statement.get("statement")),
+                    false => session.run(statement.get("statement")).await?,
+                }
             }
         }
         Ok((table, layout.get("clause")))

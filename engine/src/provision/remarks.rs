@@ -2,12 +2,14 @@
 
 use super::strays::expired_strays;
 use super::{Calendar, Context, Inventory};
+use crate::catalog::Partman;
 use crate::model::{Moment, Problem, Result};
 
 pub(crate) struct Remarks {
     /// A partition without an end, in the way of creating ahead.
     pub open_end: Option<Problem>,
     pub expired_strays: Option<Problem>,
+    pub partman: Partman,
 }
 
 impl Remarks {
@@ -25,6 +27,6 @@ impl Remarks {
             Some((_, default)) => expired_strays(cx, default, calendar.horizon).await?,
             None => None,
         };
-        Ok(Self { open_end, expired_strays })
+        Ok(Self { open_end, expired_strays, partman: Partman::read(cx.session, cx.table).await? })
     }
 }

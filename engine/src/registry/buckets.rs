@@ -4,10 +4,15 @@ use std::collections::HashMap;
 
 use tokio_postgres::Row;
 
-use super::{LiveBucket, Observed, Stage, Trouble};
+use super::{LiveBucket, Stage, Trouble};
 use crate::catalog::Partition;
 use crate::db::{Session, bounds_in};
-use crate::model::{Bounds, BucketRecord, BucketState, Clock, FamilySpec, Moment, Result, Rule, Shortened, TableName};
+use crate::model::{
+    Bounds, BucketRecord, BucketState, Clock, FamilySpec, Fate, Moment, Result, Rule, Shortened, TableName,
+};
+
+/// How many retired buckets a report lists. The registry has them all.
+pub(crate) const RETIRED_LISTED: i64 = 100;
 
 /// A row of `buckets`.
 #[derive(Clone, Debug)]
@@ -15,10 +20,30 @@ pub(crate) struct Record {
     pub id: i32,
     pub entry: BucketRecord,
     pub retired_at: Option<Moment>,
+    pub keep_until: Moment,
     pub oid: Option<u32>,
     pub clause: String,
-    /// Its table exists under the recorded name.
+    /// Its table has the recorded name, and is no partition.
     pub stands: bool,
+}
+
+impl Record {
+    pub fn is_live(&self) -> bool {
+        self.entry.state != BucketState::Retired
+    }
+
+    /// It was closed without a drop, so its rows may be in another partition.
+    pub fn may_live_on(&self) -> bool {
+        self.entry.fate.is_some_and(|fate| fate != Fate::Dropped)
+    }
+}
+
+/// A bucket whose fence stands.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fenced {
+    /// The end of the grace that it rests in, if it does.
+    pub rests_until: Moment,
+    pub pending: bool,
 }
 
 fn entry(row: &Row) -> BucketRecord {
@@ -27,6 +52,7 @@ fn entry(row: &Row) -> BucketRecord {
         table: TableName::new(row.get::<_, &str>("table_schema"), row.get::<_, &str>("table_name")),
         bounds: bounds_in(row),
         state: BucketState::from_sql(row.get("state")),
+        fate: row.get::<_, Option<&str>>("fate").and_then(Fate::from_sql),
     }
 }
 
@@ -34,49 +60,67 @@ fn column<'a, R, T>(rows: &'a [R], field: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(field).collect()
 }
 
-/// The family's live buckets, and its `retired` newest retired ones.
+/// The family's buckets that pgretire has not dropped, and the `retired` newest that it has.
 pub(crate) async fn list(session: &Session, family: &str, retired: i64) -> Result<Vec<Record>> {
     let rows = session.rows(sql!("bucket_list"), &[&family, &retired]).await?;
     Ok(column(&rows, |row| Record {
         id: row.get("id"),
         entry: entry(row),
         retired_at: row.get("retired_at"),
+        keep_until: row.get("keep_until"),
         oid: row.get("oid"),
         clause: row.get("bound_clause"),
         stands: row.get("stands"),
     }))
 }
 
-/// The family's fenced buckets, each with the end of the grace that it rests in, if it does.
-pub(crate) async fn fenced(session: &Session, family: &str, clock: &Clock) -> Result<HashMap<i32, Moment>> {
+pub(crate) async fn fenced(session: &Session, family: &str, clock: &Clock) -> Result<HashMap<i32, Fenced>> {
     let rows = session.rows(sql!("bucket_list_fenced"), &[&family, &clock.now()]).await?;
-    Ok(rows.iter().map(|row| (row.get("id"), row.get("rests_until"))).collect())
+    let fenced = |row: &Row| Fenced { rests_until: row.get("rests_until"), pending: row.get("pending") };
+    Ok(rows.iter().map(|row| (row.get("id"), fenced(row))).collect())
 }
 
-pub(crate) async fn overlapping(session: &Session, family: Option<&str>, bounds: Bounds) -> Result<Vec<BucketRecord>> {
-    Ok(column(&session.rows(sql!("bucket_overlapping"), &[&family, &bounds.lower, &bounds.upper]).await?, entry))
+/// The live buckets in the range with the newest that have gone, and how many have gone in all.
+pub(crate) async fn overlapping(
+    session: &Session,
+    family: Option<&str>,
+    bounds: Bounds,
+) -> Result<(Vec<BucketRecord>, usize)> {
+    let rows =
+        session.rows(sql!("bucket_overlapping"), &[&family, &bounds.lower, &bounds.upper, &RETIRED_LISTED]).await?;
+    Ok((column(&rows, entry), rows.first().map_or(0, |row| row.get::<_, i64>("gone") as usize)))
 }
 
-/// Registers partitions, each with its expiry. Returns their ids by OID.
+/// Registers partitions by their names, each with its promise. Returns their ids by OID.
 pub(crate) async fn adopt(session: &Session, family: &str, new: &[(&Partition, Moment)]) -> Result<HashMap<u32, i32>> {
-    let (expiries, oids, clauses) =
-        (column(new, |it| it.1), column(new, |it| it.0.oid), column(new, |it| &it.0.clause));
+    let (promises, clauses) = (column(new, |it| it.1), column(new, |it| &it.0.clause));
     let (schemas, names) = (column(new, |it| it.0.name.schema.as_str()), column(new, |it| it.0.name.name.as_str()));
     let (lowers, uppers) = (column(new, |it| it.0.bounds.lower), column(new, |it| it.0.bounds.upper));
-    let rows = session
-        .rows(sql!("bucket_adopt"), &[&family, &expiries, &oids, &schemas, &names, &clauses, &lowers, &uppers])
-        .await?;
+    let rows =
+        session.rows(sql!("bucket_adopt"), &[&family, &promises, &schemas, &names, &clauses, &lowers, &uppers]).await?;
     Ok(rows.iter().map(|row| (row.get("oid"), row.get("id"))).collect())
 }
 
-/// Records the partition's present name and bounds.
-pub(crate) async fn amend(
+/// Records the partition's present name. Returns whether it still has that.
+pub(crate) async fn rename(
     session: &Session,
     id: i32,
-    Partition { name, clause, bounds, .. }: &Partition,
-) -> Result<()> {
+    Partition { oid, name, clause, .. }: &Partition,
+) -> Result<bool> {
     let (schema, name) = (name.schema.as_str(), name.name.as_str());
-    session.rows(sql!("bucket_amend"), &[&id, &schema, &name, &clause, &bounds.lower, &bounds.upper]).await.map(drop)
+    Ok(session.row(sql!("bucket_rename"), &[&id, &schema, &name, &clause]).await?.get::<_, Option<u32>>(0)
+        == Some(*oid))
+}
+
+/// Records the times that the buckets' clauses now mean.
+pub(crate) async fn move_in_time(session: &Session, moved: &[(i32, Bounds)], arm_brake: bool) -> Result<()> {
+    let (ids, lowers, uppers) =
+        (column(moved, |it| it.0), column(moved, |it| it.1.lower), column(moved, |it| it.1.upper));
+    session.rows(sql!("bucket_move"), &[&ids, &lowers, &uppers, &arm_brake]).await.map(drop)
+}
+
+pub(crate) async fn approve(session: &Session, ids: &[i32]) -> Result<()> {
+    session.rows(sql!("bucket_approve"), &[&ids]).await.map(drop)
 }
 
 /// Raises the promises to these expiries and to the family's grace. Returns whether all could be raised.
@@ -96,7 +140,9 @@ pub(crate) async fn shorten(
 ) -> Result<Vec<Shortened>> {
     let (ids, expiries, (grace, forever)) =
         (column(live, |it| it.id), column(live, |it| it.expires_at), spec.grace_sql());
-    let rows = session.rows(sql!("bucket_shorten"), &[&ids, &expiries, &grace, &forever, &clock.now(), &apply]).await?;
+    let rows = session
+        .rows(sql!("bucket_shorten"), &[&ids, &expiries, &grace, &forever, &clock.now(), &apply, &spec.name])
+        .await?;
     Ok(column(&rows, |row| {
         let becomes = row.get("becomes");
         Shortened { bucket: entry(row), was: row.get("was"), becomes, due_now: becomes <= row.get::<_, Moment>("now") }
@@ -123,9 +169,13 @@ pub(crate) async fn unfence(session: &Session, id: i32) -> Result<()> {
     session.rows(sql!("bucket_unfence"), &[&id]).await.map(drop)
 }
 
-pub(crate) async fn set_stage(session: &Session, seen: &Observed, stage: Option<Stage>) -> Result<()> {
-    let (schema, name) = (seen.bucket.table.schema.as_str(), seen.bucket.table.name.as_str());
-    session.rows(sql!("bucket_set_stage"), &[&seen.live.id, &stage.map(Stage::as_str), &schema, &name]).await.map(drop)
+pub(crate) async fn set_stage(session: &Session, id: i32, stage: Option<Stage>) -> Result<()> {
+    session.rows(sql!("bucket_set_stage"), &[&id, &stage.map(Stage::as_str)]).await.map(drop)
+}
+
+/// Fails the transaction unless the bucket is still as a detach needs it.
+pub(crate) async fn require_detachable(session: &Session, id: i32, table: &TableName, clock: &Clock) -> Result<()> {
+    session.rows(sql!("bucket_require_detachable"), &[&id, &table.to_string(), &clock.now()]).await.map(drop)
 }
 
 /// Nobody waits for the reply: if this is lost, the check that the detach left on the table tells the same.
@@ -137,9 +187,12 @@ pub(crate) async fn abandon_detach(session: &Session, id: i32, begun: bool) -> R
     session.rows(sql!("bucket_abandon_detach"), &[&id, &begun]).await.map(drop)
 }
 
-pub(crate) async fn retire(session: &Session, buckets: &[(i32, &TableName)], now: Moment) -> Result<()> {
+pub(crate) async fn retire(session: &Session, buckets: &[(i32, &TableName)], fate: Fate, now: Moment) -> Result<()> {
     let (schemas, names) = (column(buckets, |it| it.1.schema.as_str()), column(buckets, |it| it.1.name.as_str()));
-    session.rows(sql!("bucket_retire"), &[&column(buckets, |it| it.0), &now, &schemas, &names]).await.map(drop)
+    session
+        .rows(sql!("bucket_retire"), &[&column(buckets, |it| it.0), &now, &schemas, &names, &fate.as_str()])
+        .await
+        .map(drop)
 }
 
 pub(crate) async fn note_trouble(session: &Session, id: i32, trouble: Option<&Trouble>) -> Result<()> {

@@ -1,17 +1,23 @@
 //! The rows of `families`, and the lock by which one engine works on a family at a time.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use postgres_protocol::escape::escape_literal;
 
+use super::Survey;
 use crate::catalog::Table;
 use crate::db::Session;
 use crate::model::{Clock, Error, FamilySpec, KeyKind, Moment, Result, Rule};
 
+/// How stale `ticked_at` may get, so that an idle pass seldom writes.
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(60);
+
 /// Registers the family if it is new, and stores its rules.
 pub(crate) async fn register(session: &Session, spec: &FamilySpec, table: &Table, clock: &Clock) -> Result<()> {
     let zone = (table.key == KeyKind::WallClock).then_some(&spec.time_zone);
-    session.rows(sql!("family_register"), &[&spec.name, &table.oid, &clock.now(), &zone]).await?;
+    let (schema, name) = (table.name.schema.as_str(), table.name.name.as_str());
+    session.rows(sql!("family_register"), &[&spec.name, &table.oid, &clock.now(), &zone, &schema, &name]).await?;
     refuse_rivals(session, spec, table).await?;
     session.rows(sql!("family_add_rules"), &[&spec.name, &Rule::to_json(&spec.rules())]).await.map(drop)
 }
@@ -24,7 +30,8 @@ pub(crate) async fn refuse_rivals(session: &Session, spec: &FamilySpec, table: &
     if rival.get("around") {
         return Err(spec.inside(name, &how_to_unregister(name)).into());
     }
-    let remedy = "keep each family's name and table together, or change that row of pgretire.families to match";
+    let remedy =
+        "keep each family's name and table together, or change `name` or `parent_name` in pgretire.families to match";
     Err(spec.wrong("table", format!("the family {name} is registered for the table {parent}"), remedy).into())
 }
 
@@ -60,11 +67,35 @@ pub(crate) async fn try_lock(session: &Session, spec: &FamilySpec) -> Result<boo
 }
 
 pub(crate) async fn unlock(session: &Session) -> Result<()> {
+    session.want_backstop(None).await;
     session.run("SELECT pg_advisory_unlock_all()").await
 }
 
-pub(crate) async fn heartbeat(session: &Session, families: &[&String], now: Moment) -> Result<()> {
-    session.rows(sql!("family_heartbeat"), &[&families, &now]).await.map(drop)
+/// Records a tick where the last is stale. Returns whether the clock has gone back since.
+pub(crate) async fn heartbeat(session: &Session, specs: &[&FamilySpec], survey: &Survey) -> Result<bool> {
+    let (now, mut stale, mut unwatched, mut rewound) = (survey.now, Vec::new(), Vec::new(), Vec::new());
+    for (spec, row) in specs.iter().filter_map(|spec| Some((spec, survey.families.get(&spec.name)?))) {
+        let is_ahead = row.ticked_at.is_some_and(|at| now + HEARTBEAT < at);
+        if is_ahead || row.ticked_at.is_none_or(|at| at + HEARTBEAT <= now) {
+            stale.push(&spec.name);
+            unwatched.extend(row.was_unwatched(spec, now).then_some(&spec.name));
+            rewound.extend(is_ahead.then_some(&spec.name));
+        }
+    }
+    if !stale.is_empty() {
+        session.rows(sql!("family_heartbeat"), &[&stale, &now, &unwatched, &rewound]).await?;
+    }
+    Ok(!rewound.is_empty())
+}
+
+/// `ticked_at` is the last tick as it stood when the brake looked.
+pub(crate) async fn release_brake(session: &Session, family: &str, ticked_at: Option<Moment>) -> Result<()> {
+    session.rows(sql!("family_release_brake"), &[&family, &ticked_at]).await.map(drop)
+}
+
+/// Makes engines look again at the family, or at every family.
+pub(crate) async fn revise(session: &Session, family: Option<&str>) -> Result<()> {
+    session.rows(sql!("family_revise"), &[&family]).await.map(drop)
 }
 
 /// Records what a visit found: until when there is nothing to do, and how far the partitions reach.

@@ -2,6 +2,7 @@
 
 use tokio_postgres::Row;
 
+use super::families;
 use crate::db::{Session, bounds_in};
 use crate::model::{Bounds, Clock, Error, Hold, Result};
 
@@ -10,8 +11,36 @@ fn hold(row: &Row) -> Hold {
     Hold { id: row.get("id"), family: row.get("family"), bounds: bounds_in(row), note, placed_at, placed_by }
 }
 
-pub(crate) async fn list(session: &Session) -> Result<Vec<Hold>> {
-    Ok(session.rows(sql!("hold_list"), &[]).await?.iter().map(hold).collect())
+/// A hold, or the part of one that has followed a bucket through a change of its key's zone or unit.
+#[derive(Clone, Debug)]
+pub(crate) struct HoldRow {
+    pub hold: Hold,
+    /// The whole hold, and that bucket.
+    pub part_of: Option<(i64, i32)>,
+}
+
+impl HoldRow {
+    pub fn covers(&self, family: &str, bounds: Bounds) -> bool {
+        self.hold.family.as_ref().is_none_or(|name| name == family) && self.hold.bounds.overlaps(bounds)
+    }
+}
+
+pub(crate) async fn list(session: &Session) -> Result<Vec<HoldRow>> {
+    let part_of = |row: &Row| row.get::<_, Option<i64>>("part_of").zip(row.get("bucket_id"));
+    let rows = session.rows(sql!("hold_list"), &[]).await?;
+    Ok(rows.iter().map(|row| HoldRow { hold: hold(row), part_of: part_of(row) }).collect())
+}
+
+/// Lists the holds, which cannot change until commit.
+pub(crate) async fn pin(session: &Session) -> Result<Vec<HoldRow>> {
+    pipeline! { _pinned = session.run("SELECT pgretire.pin_holds()"), holds = list(session) }
+    Ok(holds)
+}
+
+/// Stores a part of a hold.
+pub(crate) async fn extend(session: &Session, HoldRow { hold, part_of }: &HoldRow) -> Result<()> {
+    let ((whole, bucket), Bounds { lower, upper }) = (part_of.unzip(), hold.bounds);
+    session.rows(sql!("hold_extend"), &[&whole, &bucket, &hold.family, &lower, &upper]).await.map(drop)
 }
 
 pub(crate) async fn place(
@@ -38,7 +67,7 @@ async fn change(session: &Session, statement: impl Future<Output = Result<Vec<Ro
     session.run(concat!("BEGIN;\n", sql!("hold_lock"))).await?;
     let hold = statement.await?.first().map(hold);
     if let Some(hold) = &hold {
-        session.rows(sql!("family_revise"), &[&hold.family]).await?;
+        families::revise(session, hold.family.as_deref()).await?;
     }
     session.run("COMMIT").await?;
     Ok(hold)

@@ -7,7 +7,7 @@ use super::families::parse_rules;
 use super::schema::expect_registry;
 use crate::catalog::{Partition, Table};
 use crate::db::{Session, bounds_in, name_in};
-use crate::model::{Bucket, BucketState, Clock, Moment, Result, Rule, TableName};
+use crate::model::{Bucket, BucketState, Clock, Fate, Moment, Result, Rule, TableName};
 
 /// Where a bucket's table is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,16 +21,28 @@ pub(crate) enum Placement {
     DetachedByHand,
     /// Attached with other bounds than the registry's. The next adoption mends that.
     Rebound,
-    /// Out of the family, under this name or another parent. It is someone else's now; after a dump
-    /// and restore its OID may even be another table's.
+    /// Out of the family, under this name or another parent. It is someone else's now.
     TakenAway(TableName),
     Dropped,
 }
 
 impl Placement {
+    pub fn of(partition: &Partition) -> Self {
+        if partition.pending { Self::Pending } else { Self::Attached }
+    }
+
     /// Whether there is a table that pgretire may read and drop.
     pub fn has_table(&self) -> bool {
         matches!(self, Self::Attached | Self::Pending | Self::Detached)
+    }
+
+    /// What its bucket is closed as, if someone else has removed the table.
+    pub fn fate(&self) -> Option<Fate> {
+        match self {
+            Self::Dropped => Some(Fate::Missing),
+            Self::TakenAway(_) => Some(Fate::TakenAway),
+            _ => None,
+        }
     }
 }
 
@@ -80,6 +92,9 @@ pub(crate) struct Observed {
     pub stage: Option<Stage>,
     /// The OID of its seal. A seal that was lifted and set again has another.
     pub seal: Option<u32>,
+    /// A concurrent detach has left it a check of its bounds.
+    pub bounds_check: bool,
+    pub approved: bool,
     pub now: Moment,
     pub keep_until: Moment,
     pub grace_until: Option<Moment>,
@@ -107,7 +122,8 @@ impl Observed {
         let word = |column| row.get::<_, Option<&str>>(column);
         let stage =
             [Stage::Detaching, Stage::Detached, Stage::Grace].into_iter().find(|it| Some(it.as_str()) == word("stage"));
-        let detached_by_us = stage.is_some_and(|stage| stage != Stage::Detaching || row.get("bounds_check"));
+        let detached_by_us = row.get::<_, Option<bool>>("staged") == Some(true)
+            && (stage != Some(Stage::Detaching) || row.get("bounds_check"));
 
         let recorded = TableName::new(row.get::<_, &str>("table_schema"), row.get::<_, &str>("table_name"));
         let actual = word("name").map(|_| name_in(row));
@@ -134,6 +150,8 @@ impl Observed {
             placement,
             stage,
             seal: row.get("seal"),
+            bounds_check: row.get("bounds_check"),
+            approved: row.get("approved"),
             now: row.get("now"),
             keep_until: row.get("keep_until"),
             grace_until: row.get("grace_until"),
@@ -155,9 +173,11 @@ impl Observed {
             bucket: Bucket { bounds: partition.bounds, table: partition.name.clone(), parent: parent.clone() },
             clause: partition.clause.clone(),
             state: BucketState::Active,
-            placement: if partition.pending { Placement::Pending } else { Placement::Attached },
+            placement: Placement::of(partition),
             stage: None,
             seal: None,
+            bounds_check: false,
+            approved: false,
             now,
             keep_until: live.expires_at,
             grace_until: None,

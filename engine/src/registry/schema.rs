@@ -23,6 +23,7 @@ const MIGRATION: LockOptions = LockOptions {
     step: Step::Migrate,
     commit: Commit::Durable,
     max_stall: Duration::from_secs(10),
+    urgent: false,
     first_patience: Duration::from_secs(1),
     deadline: None,
     shared: false,
@@ -98,8 +99,9 @@ impl Schema {
         loop {
             match with_lock_budget(session, MIGRATION, &mut budget, session.commit(&script).err_into()).await {
                 Err(Stop::Waiting(blockers)) => {
-                    if reported.replace(blockers.wait().pids) != reported {
-                        tracing::info!("{migration}: {}", blockers.wait());
+                    let wait = blockers.describe(session).await;
+                    if reported.replace(wait.pids.clone()) != reported {
+                        tracing::info!("{migration}: {wait}");
                     }
                     tokio::time::sleep(blockers.pause()).await;
                 }

@@ -1,10 +1,13 @@
 //! The one statement of an idle pass: has anything changed, and has anything come due?
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::schema::expect_registry;
 use crate::db::Session;
-use crate::model::{Clock, Moment, Result};
+use crate::model::{Clock, FamilySpec, Moment, Result};
+
+const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
 /// Changes when a family's partitions do, or an operator's command concerns it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,26 @@ pub(crate) struct FamilyRow {
     pub covered_until: Option<Moment>,
     pub trouble: Option<String>,
     pub ticked_at: Option<Moment>,
+    caution: Option<Caution>,
+}
+
+/// Why the brake looks at the next buckets that are due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caution {
+    /// None has gone yet.
+    New,
+    /// Time has jumped, or seems to have.
+    Armed,
+}
+
+impl FamilyRow {
+    pub fn caution(&self, spec: &FamilySpec, now: Moment) -> Option<Caution> {
+        if self.was_unwatched(spec, now) { Some(Caution::Armed) } else { self.caution }
+    }
+
+    pub(super) fn was_unwatched(&self, spec: &FamilySpec, now: Moment) -> bool {
+        self.ticked_at.is_some_and(|at| now.since(at) > spec.retention.approximate().max(WEEK))
+    }
 }
 
 #[derive(Debug)]
@@ -49,6 +72,9 @@ impl Survey {
                 covered_until: row.get("covered_until"),
                 trouble: row.get("trouble"),
                 ticked_at: row.get("ticked_at"),
+                caution: row
+                    .get::<_, Option<&str>>("brake")
+                    .map(|it| if it == "new" { Caution::New } else { Caution::Armed }),
             };
             Some((name, family))
         });

@@ -23,6 +23,7 @@ const STATEMENTS: &[&str] = &[
     sql!("transaction_reads"),
     sql!("bucket_shut_out"),
     sql!("bucket_fence"),
+    sql!("bucket_require_detachable"),
     sql!("bucket_set_stage"),
     sql!("bucket_lock"),
     sql!("bucket_retire"),
@@ -51,7 +52,8 @@ pub(crate) struct Candidate {
     pub seen: Observed,
     pub dependents: Dependents,
     pub layout: Arc<Layout>,
-    missing_rules: Vec<Rule>,
+    /// Why this engine may retire nothing here.
+    pub(super) unfit: Option<Held>,
     pub answer: Option<Answer>,
 }
 
@@ -94,9 +96,11 @@ impl Candidate {
             }
         }
         let (layout, own) = (Arc::new(layout), cx.spec.rules());
-        let candidate = |(seen, dependents): (Observed, _)| {
-            let missing_rules = Rule::missing(&own, &seen.rules);
-            Self { seen, dependents, layout: layout.clone(), missing_rules, answer: None }
+        let candidate = |(seen, mut dependents): (Observed, Dependents)| {
+            let missing_rules = Some(Rule::missing(&own, &seen.rules)).filter(|rules| !rules.is_empty());
+            let unfit = cx.settings.clock.skew(seen.now).map(Held::Clock).or(missing_rules.map(Held::Rules));
+            dependents.obstacle = dependents.obstacle.or_else(|| cx.table.doubt_unit(seen.bucket.bounds));
+            Self { seen, dependents, layout: layout.clone(), unfit, answer: None }
         };
         Ok(observed.into_iter().zip(dependents).map(candidate).collect())
     }
@@ -107,10 +111,6 @@ impl Candidate {
 
     pub fn is_attached(&self) -> bool {
         self.seen.placement == Placement::Attached
-    }
-
-    pub(super) fn missing_rules(&self) -> Option<Held> {
-        (!self.missing_rules.is_empty()).then(|| Held::Rules(self.missing_rules.clone()))
     }
 
     pub(super) fn obstacle(&self) -> Option<Held> {

@@ -55,7 +55,7 @@ pub(super) async fn seal(cx: Context<'_>, candidate: &mut Candidate, budget: &mu
         look_again(cx, alone, &locks, ready(Ok(())), |fresh| decide(fresh, true) == Next::Seal).await?;
         let seal = [ddl::seal(alone[0].table())];
         pipeline! {
-            _staged = buckets::set_stage(cx.session, &alone[0].seen, stage),
+            _staged = buckets::set_stage(cx.session, alone[0].seen.live.id, stage),
             _sealed = commit(cx, &alone[0].layout, &seal),
         }
         Ok(())

@@ -66,7 +66,7 @@ fn before_fence(candidate: &Candidate, enabled: bool) -> Next {
     let by_hand = (seen.placement == Placement::DetachedByHand).then(|| detached_by_hand(&seen.bucket.table));
     seen.hold_or_promise()
         .or((!enabled).then_some(Held::Flag))
-        .or_else(|| candidate.missing_rules())
+        .or_else(|| candidate.unfit.clone())
         .or_else(|| by_hand.map(Held::Obstacle))
         .or_else(|| candidate.obstacle())
         .map_or(Next::Claim, Next::Keep)
@@ -80,7 +80,7 @@ fn after_fence(candidate: &Candidate) -> Next {
         Placement::DetachedByHand => return Next::Restore(None),
         Placement::Attached | Placement::Detached => {}
         // Only its bucket is left to close.
-        _ => return candidate.missing_rules().map_or(Next::Drop, Next::Keep),
+        _ => return candidate.unfit.clone().map_or(Next::Drop, Next::Keep),
     }
     if seen.hold_or_promise().is_some() {
         return Next::Restore(None);
@@ -88,7 +88,7 @@ fn after_fence(candidate: &Candidate) -> Next {
     if let Some(until) = seen.grace_ahead().filter(|_| detached && seen.stage == Some(Stage::Grace)) {
         return if seen.seal.is_some() { Next::BeginGrace } else { Next::Keep(Held::Grace(until)) };
     }
-    if let Some(held) = candidate.missing_rules() {
+    if let Some(held) = candidate.unfit.clone() {
         return Next::Keep(held);
     }
     match (candidate.obstacle(), candidate.confirmation()) {

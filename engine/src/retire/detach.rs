@@ -2,13 +2,14 @@
 
 use std::future::ready;
 
+use futures_util::{FutureExt, TryFutureExt};
 use tokio_postgres::error::SqlState;
 
 use super::candidate::{commit, lock_out_ddl, look_again};
 use super::drop::held_by_server;
 use super::{Candidate, Next, decide};
 use crate::db::{Commit, LockBudget, LockOptions, StepResult, Stop, ddl, wait_for_transactions, with_lock_budget};
-use crate::model::Step;
+use crate::model::{Error, Step};
 use crate::provision::Context;
 use crate::registry::{Placement, Stage, buckets};
 
@@ -35,31 +36,43 @@ fn options(cx: Context<'_>, commit: Commit) -> LockOptions {
     LockOptions { shared: true, ..cx.lock_options(Step::Detach, commit) }
 }
 
-/// This cannot run in a transaction, so the registry is told before and after.
+/// This cannot run in a transaction, so the registry is told before and after. The announcement waits for
+/// the locks that the detach needs first, so that it stands only for a moment before the detach is pending.
 async fn concurrently(cx: Context<'_>, candidate: &Candidate, budget: &mut LockBudget) -> StepResult<()> {
-    let (session, seen) = (cx.session, &candidate.seen);
-    let (statement, mut announced) = (ddl::detach(&seen.bucket, "CONCURRENTLY"), false);
+    let (session, id) = (cx.session, candidate.seen.live.id);
+    let lock = format!("BEGIN; {}", lock_out_ddl(std::slice::from_ref(candidate), true));
+    let (statement, mut begun) = (ddl::detach(&candidate.seen.bucket, "CONCURRENTLY"), false);
     let detached = with_lock_budget(session, options(cx, Commit::Autocommit), budget, async {
-        announced = true;
-        let announce = buckets::set_stage(session, seen, Some(Stage::Detaching));
-        let (_, detached) = futures_util::join!(announce, session.last_message(&statement));
-        detached.map(drop).map_err(held_by_server)
+        pipeline! {
+            _locked = session.run(&lock).map_err(changed_or_failed),
+            _checked = buckets::require_detachable(session, id, candidate.table(), &cx.settings.clock).map_err(changed_or_failed),
+            _announced = buckets::set_stage(session, id, Some(Stage::Detaching)),
+            // After a failure this leaves the transaction open, and the server then refuses the detach.
+            _committed = session.run("SELECT; COMMIT"),
+            detached = session.last_message(&statement).map(StepResult::Ok),
+        }
+        // The server also refuses to begin where someone else's detach is pending.
+        let detached = detached.map(drop).map_err(changed_or_failed);
+        begun = !matches!(detached, Err(Stop::Changed));
+        detached
     })
     .await;
     match &detached {
-        Ok(()) => buckets::note_detached(session, seen.live.id).await,
+        Ok(()) => buckets::note_detached(session, id).await,
         // A session that is lost shows in the step's own error.
-        Err(_) if !announced || !session.is_alive().await => {}
-        Err(stop) => {
-            // The server refuses to begin where someone else's detach is pending.
-            let refused = matches!(stop, Stop::Failed(error) if error.code() == Some(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE));
-            buckets::abandon_detach(session, seen.live.id, !refused).await?;
-            if refused {
-                return Err(Stop::Changed);
-            }
-        }
+        Err(_) if !session.is_alive().await => {}
+        Err(_) => buckets::abandon_detach(session, id, begun).await?,
     }
     detached
+}
+
+fn changed_or_failed(error: Error) -> Stop {
+    match error.code() {
+        Some(
+            &SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE | &SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME,
+        ) => Stop::Changed,
+        _ => held_by_server(error),
+    }
 }
 
 async fn in_transaction(
@@ -75,7 +88,7 @@ async fn in_transaction(
         let Candidate { seen, layout, .. } = &alone[0];
         let detach = [ddl::detach(&seen.bucket, how)];
         pipeline! {
-            _staged = buckets::set_stage(cx.session, seen, Some(Stage::Detached)),
+            _staged = buckets::set_stage(cx.session, seen.live.id, Some(Stage::Detached)),
             _detached = async { commit(cx, layout, &detach).await.map_err(held_by_server) },
         }
         Ok(())

@@ -9,7 +9,7 @@ use super::candidate::{commit, ids, lock_out_ddl, look_again, tables};
 use super::pick::key_check_stalled;
 use super::{Candidate, Next, decide};
 use crate::db::{Commit, LockBudget, LockOptions, StepResult, Stop, ddl, with_lock_budget};
-use crate::model::{Bucket, Error, Held, Problem, Result, Step};
+use crate::model::{Bucket, Error, Fate, Held, Problem, Result, Step};
 use crate::provision::Context;
 use crate::registry::{Placement, buckets};
 
@@ -44,9 +44,9 @@ pub(super) async fn drop(
             complete(cx, &candidate.seen.bucket).await?;
         }
         let (closed, statements) = (group.iter().map(|it| (it.seen.live.id, it.table())), statements(group, locks));
-        let closed: Vec<_> = closed.collect();
+        let (closed, fate): (Vec<_>, _) = (closed.collect(), group[0].seen.placement.fate().unwrap_or(Fate::Dropped));
         pipeline! {
-            _closed = buckets::retire(session, &closed, group[0].seen.now),
+            _closed = buckets::retire(session, &closed, fate, group[0].seen.now),
             locked = async { commit(cx, &group[0].layout, &statements).await.map_err(held_by_server) },
         }
         Ok(locked)

@@ -4,14 +4,23 @@ use std::future::ready;
 
 use super::Candidate;
 use super::candidate::{commit, lock_out_ddl, look_again};
-use crate::db::{Commit, LockBudget, StepResult, ddl, with_lock_budget};
-use crate::model::{BucketState, Range, Result, Step};
-use crate::provision::{Context, attach_beside_default};
+use crate::db::{Commit, LockBudget, StepResult, Stop, ddl, with_lock_budget};
+use crate::model::{BucketState, Error, Range, Result, Step};
+use crate::provision::{Context, attach_beside_default, narrow_default};
 use crate::registry::{Placement, buckets};
+
+/// More statements than any table needs to catch up with its parent.
+const MAX_CHANGES: usize = 5_000;
 
 /// Lifts the seal and the fence, and attaches the table again if pgretire detached it.
 pub(super) async fn restore(cx: Context<'_>, candidate: &mut Candidate, budget: &mut LockBudget) -> StepResult<()> {
     let detached = candidate.seen.placement == Placement::Detached;
+    if detached {
+        catch_up(cx, candidate, budget).await?;
+        if let Some(default) = &candidate.layout.default {
+            narrow_default(cx, default, &range(candidate), Step::Restore, budget).await?;
+        }
+    }
     let alone = std::slice::from_mut(candidate);
     let locks = lock_out_ddl(alone, detached);
     with_lock_budget(cx.session, cx.lock_options(Step::Restore, Commit::Durable), budget, async {
@@ -19,7 +28,9 @@ pub(super) async fn restore(cx: Context<'_>, candidate: &mut Candidate, budget: 
         let Candidate { seen, layout, .. } = &alone[0];
         let mut statements = Vec::from_iter(seen.seal.map(|_| ddl::unseal(&seen.bucket.table)));
         if detached {
-            statements.extend(attach(cx, &alone[0]).await?);
+            statements.push(attach(cx, &alone[0]).await?);
+            statements
+                .extend(["pgretire_bounds", "pgretire_detached"].map(|it| ddl::drop_if_there(&seen.bucket.table, it)));
         }
         pipeline! { _lifted = buckets::unfence(cx.session, seen.live.id), _done = commit(cx, layout, &statements) }
         Ok(())
@@ -34,12 +45,42 @@ pub(super) async fn restore(cx: Context<'_>, candidate: &mut Candidate, budget: 
     Ok(())
 }
 
-/// An attach scans a table that has no check for its bounds. A concurrent detach leaves one; beside a
-/// DEFAULT partition, which the attach locks, one is added first.
-async fn attach(cx: Context<'_>, Candidate { seen, layout, .. }: &Candidate) -> Result<Vec<String>> {
-    let (table, range) = (&seen.bucket.table, Range::from_clause(seen.bucket.bounds, &seen.clause));
-    let attach = ddl::attach(&seen.bucket.parent, table, &seen.clause);
-    let Some(default) = &layout.default else { return Ok(vec![attach]) };
-    let [prove, remove_proof] = ddl::prove_bounds(table, &cx.table.key_column, &range);
-    Ok(vec![prove, attach_beside_default(cx, attach, table, &range, default, false).await?, remove_proof])
+/// Gives the table what its parent has gained, and a check of its bounds. Each statement commits alone, so
+/// that no scan runs under the locks of the attach.
+async fn catch_up(cx: Context<'_>, candidate: &mut Candidate, budget: &mut LockBudget) -> StepResult<()> {
+    let (session, parent, oid) = (cx.session, cx.table.oid, candidate.seen.live.oid);
+    // A column that was renamed looks like one that was dropped and another that was added.
+    if let Some(row) = session.rows(sql!("partition_extra_column"), &[&parent, &oid]).await?.first() {
+        let (table, column) = (candidate.table().label(), row.get::<_, &str>(0));
+        let found = format!("{} no longer has the column {column} that {table} has", cx.table.name.label());
+        return Err(Error::refused(found, format!("rename, retype or drop it in {table} as was done there")).into());
+    }
+    let bounds = (!candidate.seen.bounds_check).then(|| ddl::in_range(&cx.table.key_column, &range(candidate)));
+    let alone = std::slice::from_mut(candidate);
+    let locks = lock_out_ddl(alone, true);
+    for _ in 0..MAX_CHANGES {
+        let changed = with_lock_budget(session, cx.lock_options(Step::Adopt, Commit::Asynchronous), budget, async {
+            look_again(cx, alone, &locks, ready(Ok(())), |_| true).await?;
+            let next = session.rows(sql!("partition_catch_up"), &[&parent, &oid, &bounds]).await?;
+            let Some(row) = next.first() else { return Ok(false) };
+            commit(cx, &alone[0].layout, &[row.get(0)]).await?;
+            Ok(true)
+        });
+        if !changed.await? {
+            return Ok(());
+        }
+    }
+    Err(Stop::Changed)
+}
+
+async fn attach(cx: Context<'_>, candidate @ Candidate { seen, layout, .. }: &Candidate) -> Result<String> {
+    let attach = ddl::with_row_security(&ddl::attach(&seen.bucket.parent, &seen.bucket.table, &seen.clause));
+    match &layout.default {
+        Some(default) => attach_beside_default(cx, attach, &seen.bucket.table, &range(candidate), default, false).await,
+        None => Ok(attach),
+    }
+}
+
+fn range(Candidate { seen, .. }: &Candidate) -> Range {
+    Range::from_clause(seen.bucket.bounds, &seen.clause)
 }

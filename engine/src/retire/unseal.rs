@@ -10,7 +10,7 @@ use super::{Candidate, Next, decide};
 use crate::db::{Commit, LockBudget, StepResult, ddl, with_lock_budget};
 use crate::model::Step;
 use crate::provision::Context;
-use crate::registry::{Stage, buckets};
+use crate::registry::{Placement, Stage, buckets};
 
 pub(super) async fn unseal(
     cx: Context<'_>,
@@ -22,10 +22,14 @@ pub(super) async fn unseal(
     let locks = lock_out_ddl(alone, false);
     let stage = with_lock_budget(cx.session, cx.lock_options(Step::Unseal, Commit::Durable), budget, async {
         look_again(cx, alone, &locks, ready(Ok(())), |fresh| decide(fresh, cx.spec.retire) == *next).await?;
-        let stage = if *next == Next::BeginGrace { Some(Stage::Grace) } else { alone[0].seen.stage };
-        let unseal = [ddl::unseal(alone[0].table())];
+        let (seen, table) = (&alone[0].seen, alone[0].table());
+        let detached = seen.placement == Placement::Detached;
+        // A detach that was announced and never began must not lay claim to a later one by hand.
+        let stage = if *next == Next::BeginGrace { Some(Stage::Grace) } else { seen.stage.filter(|_| detached) };
+        let unseal =
+            Vec::from_iter([ddl::unseal(table)].into_iter().chain(detached.then(|| ddl::mark_detached(table))));
         pipeline! {
-            _staged = buckets::set_stage(cx.session, &alone[0].seen, stage),
+            _staged = buckets::set_stage(cx.session, seen.live.id, stage),
             _unsealed = commit(cx, &alone[0].layout, &unseal),
         }
         Ok(stage)

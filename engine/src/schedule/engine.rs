@@ -11,18 +11,19 @@ use tokio::time::Instant;
 
 use super::log::Visited;
 use super::{Family, Scope};
-use crate::db::Session;
+use crate::db::{SILENCE, Session};
 use crate::model::{Error, FamilySpec, Result, Settings};
-use crate::registry::{Schema, Survey, families};
+use crate::registry::families::{self, HEARTBEAT};
+use crate::registry::{Schema, Survey};
 use crate::telemetry;
 
-/// How stale `ticked_at` may get, so that an idle pass seldom writes.
-const HEARTBEAT: Duration = Duration::from_secs(60);
+/// The least that a caller in a hurry waits for a silent server.
+const LEAST_SILENCE: Duration = Duration::from_secs(3);
 
 /// Creates and retires the buckets of some families. Any number of engines may run on one database.
 ///
-/// It takes two connections out of the pool for each family that it works on, keeps two while idle,
-/// and closes them itself, so none returns to the pool with a lock or a setting. They must be direct
+/// It takes three connections out of the pool for each family that it works on, keeps up to three while
+/// idle, and closes them itself, so none returns to the pool with a lock or a setting. They must be direct
 /// or session-pooled.
 ///
 /// # Cancellation
@@ -72,52 +73,56 @@ impl Engine {
     pub(crate) async fn survey(&self) -> Result<Survey> {
         let survey = self.take_survey().await;
         *lock(&self.last_pass) = survey.is_ok().then(Instant::now);
+        if !survey.as_ref().is_ok_and(|survey| !survey.standby) {
+            self.families.iter().for_each(|family| telemetry::family_unknown(&family.spec.name));
+        }
         let survey = survey?;
         telemetry::passed(survey.standby);
-        for family in &self.families {
-            let name = &family.spec.name;
-            let covered_until = survey.families.get(name).and_then(|row| row.covered_until);
-            telemetry::family_covered(name, covered_until.map(|until| until.since(survey.now)).unwrap_or_default());
-            if survey.settled_until(name, &family.digest).is_some() {
-                telemetry::family_stands(name, Duration::ZERO, false);
+        for family @ Family { spec, digest, .. } in self.families.iter().filter(|_| !survey.standby) {
+            let mut covered_until = *lock(&family.covered_until);
+            if survey.settled_until(&spec.name, digest).is_some() {
+                telemetry::family_stands(spec, Duration::ZERO, false);
+                covered_until = survey.families[&spec.name].covered_until;
             }
+            covered_until.inspect(|until| telemetry::family_covered(spec, until.since(survey.now)));
         }
         Ok(survey)
     }
 
     async fn take_survey(&self) -> Result<Survey> {
         let session = self.session().await?;
-        let survey = match Survey::take(&session, &self.names(), &self.settings.clock).await {
-            Ok(survey) => survey,
-            Err(error @ Error::SchemaTooNew { .. }) => {
-                *lock(&self.idle_sessions) = vec![session];
-                return Err(error);
-            }
+        let surveyed = session.unless_silent(SILENCE, self.survey_and_tick(&session)).await;
+        match &surveyed {
+            // The next connection may find the primary.
+            Ok(Survey { standby: true, .. }) => lock(&self.idle_sessions).clear(),
+            Ok(_) | Err(Error::SchemaTooNew { .. }) => *lock(&self.idle_sessions) = vec![session],
+            Err(_) => lock(&self.idle_sessions).clear(),
+        }
+        surveyed
+    }
+
+    async fn survey_and_tick(&self, session: &Session) -> Result<Survey> {
+        let names = self.names();
+        let survey = match Survey::take(session, &names, &self.settings.clock).await {
             // A missing schema is the likeliest cause, and has the better message.
             Err(error) if error.code().is_some() && session.is_alive().await => {
-                return Err(self.schema.require(&session).await.err().unwrap_or(error));
+                return Err(self.schema.require(session).await.err().unwrap_or(error));
             }
-            Err(error) => return Err(error),
+            survey => survey?,
         };
-        if survey.standby {
-            // The next connection may find the primary.
-            lock(&self.idle_sessions).clear();
-            return Ok(survey);
+        let specs: Vec<_> = self.families.iter().map(|family| &family.spec).collect();
+        if !survey.standby && families::heartbeat(session, &specs, &survey).await? {
+            return Survey::take(session, &names, &self.settings.clock).await;
         }
-        let stale =
-            survey.families.iter().filter(|(_, row)| row.ticked_at.is_none_or(|at| at + HEARTBEAT <= survey.now));
-        let stale: Vec<_> = stale.map(|(name, _)| name).collect();
-        if !stale.is_empty() {
-            families::heartbeat(&session, &stale, survey.now).await?;
-        }
-        *lock(&self.idle_sessions) = vec![session];
         Ok(survey)
     }
 
     pub(crate) async fn visit(&self, family: &Family, scope: Scope) -> Result<Visited> {
         let session = self.session().await?;
+        let left = scope.deadline.map_or(SILENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
         // Boxed, or the host's futures would be large enough to strain a debug build's stack.
-        let visited = Box::pin(family.visit(&session, &self.settings, scope)).await?;
+        let visit = Box::pin(family.visit(&session, &self.settings, scope));
+        let visited = session.unless_silent(left.clamp(LEAST_SILENCE, SILENCE), visit).await?;
         self.keep(session);
         Ok(visited)
     }
@@ -160,6 +165,6 @@ impl fmt::Debug for Engine {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

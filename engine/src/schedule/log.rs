@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Limit, Scope};
 use crate::db::{LockBudget, Session, Stop, doubled};
-use crate::model::{Bucket, Event, Failure, Moment, Outcome, Result, Settings, Step, Wait};
+use crate::model::{Bucket, Event, Failure, FamilySpec, Held, Moment, Outcome, Result, Settings, Step, Wait};
 use crate::registry::{Signature, Survey};
 use crate::retire::Answer;
 use crate::telemetry;
@@ -65,12 +65,13 @@ impl Visited {
     pub fn made_progress(&self) -> bool {
         let last = self.events.iter().rfind(|event| event.outcome != Outcome::Restored);
         let waits = last.is_some_and(|event| matches!(event.outcome, Outcome::Waiting(_)));
-        (self.moved && !waits) || self.events.iter().any(|event| event.outcome == Outcome::Retired)
+        (self.moved && !waits)
+            || self.events.iter().any(|event| matches!(event.outcome, Outcome::Retired | Outcome::Closed(_)))
     }
 }
 
 pub(super) struct VisitLog<'a> {
-    family: &'a str,
+    spec: &'a FamilySpec,
     pub session: &'a Session,
     pub settings: &'a Settings,
     pub scope: Scope,
@@ -84,10 +85,16 @@ pub(super) struct VisitLog<'a> {
 }
 
 impl<'a> VisitLog<'a> {
-    pub fn new(family: &'a str, session: &'a Session, settings: &'a Settings, scope: Scope, survey: &Survey) -> Self {
+    pub fn new(
+        spec: &'a FamilySpec,
+        session: &'a Session,
+        settings: &'a Settings,
+        scope: Scope,
+        survey: &Survey,
+    ) -> Self {
         let (events, wake_at, overdue) = (Vec::new(), Moment::Never, Duration::ZERO);
         let (now, began) = (survey.now, Instant::now());
-        Self { family, session, settings, scope, now, moved: false, began, events, wake_at, pause: None, overdue }
+        Self { spec, session, settings, scope, now, moved: false, began, events, wake_at, pause: None, overdue }
     }
 
     /// The time on the engine's clock, where `now` is the start of the visit.
@@ -100,13 +107,13 @@ impl<'a> VisitLog<'a> {
     }
 
     pub fn record(&mut self, bucket: Option<&Bucket>, outcome: Outcome) {
-        telemetry::count(self.family, &outcome);
+        telemetry::count(&self.spec.name, &outcome);
         self.repeat(bucket, outcome);
     }
 
     /// Reports what still holds, without counting it again.
     pub fn repeat(&mut self, bucket: Option<&Bucket>, outcome: Outcome) {
-        let event = Event { family: self.family.to_owned(), bucket: bucket.cloned(), outcome };
+        let event = Event { family: self.spec.name.clone(), bucket: bucket.cloned(), outcome };
         // At once, so that a drop is in the log even if the visit then fails or is cancelled.
         if !event.outcome.lasts() {
             telemetry::log(&event);
@@ -122,6 +129,10 @@ impl<'a> VisitLog<'a> {
             }
             _ => None,
         })
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self.events.iter().any(|event| matches!(event.outcome, Outcome::Failed(_) | Outcome::Waiting(_)))
     }
 
     pub fn is_elsewhere(&self) -> bool {
@@ -161,7 +172,7 @@ impl<'a> VisitLog<'a> {
             Stop::Changed => Outcome::Failed(Failure { step, cause: "someone else kept changing it".to_owned() }),
             Stop::Waiting(blockers) => {
                 self.pause(blockers.pause());
-                Outcome::Waiting(blockers.wait())
+                Outcome::Waiting(blockers.describe(self.session).await)
             }
             Stop::Failed(error) if error.is_schema_mismatch() || !self.session.is_alive().await => return Err(error),
             Stop::Failed(error) => Outcome::Failed(Failure { step, cause: error.to_string() }),
@@ -195,7 +206,7 @@ impl<'a> VisitLog<'a> {
     pub fn close(self, signature: Option<Signature>, logged: &mut HashSet<u64>) -> Visited {
         if self.saw_every_bucket() {
             let failing = self.events.iter().any(|event| matches!(event.outcome, Outcome::Failed(_)));
-            telemetry::family_stands(self.family, self.overdue, failing);
+            telemetry::family_stands(self.spec, self.overdue, failing);
         }
         let news: Vec<_> = self
             .events
@@ -223,6 +234,7 @@ fn gist(event: &Event) -> u64 {
     event.bucket.as_ref().map(|bucket| bucket.bounds).hash(&mut hasher);
     match &event.outcome {
         Outcome::Waiting(wait) => wait.step.hash(&mut hasher),
+        Outcome::Held(Held::Brake(stake)) => stake.bounds.hash(&mut hasher),
         outcome => outcome.to_string().hash(&mut hasher),
     }
     hasher.finish()

@@ -7,11 +7,13 @@ use tokio::time::Instant;
 
 use super::Limit;
 use super::log::{Retries, VisitLog};
+use super::upkeep::Synced;
 use crate::db::{Blockers, Stop};
-use crate::model::{BucketState, Held, Moment, Outcome, Problem, Result, Step};
+use crate::model::{BucketState, Held, Moment, Outcome, Result, Step};
 use crate::provision::Context;
-use crate::registry::{LiveBucket, Observed, Placement, Trouble, TroubleKind, buckets};
-use crate::retire::{Candidate, Confirmation, GroupSize, Next, decide, may_join_group, retire_group, take_step};
+use crate::registry::buckets::{self, Fenced};
+use crate::registry::{Caution, LiveBucket, Observed, Placement, Trouble, TroubleKind, families};
+use crate::retire::{Brake, Candidate, Confirmation, GroupSize, Next, decide, may_join_group, retire_group, take_step};
 
 /// How many buckets are read in one statement while kept ones are being passed over.
 const PAGE: usize = 50;
@@ -44,11 +46,10 @@ impl Retirements<'_, '_> {
     /// Resumes the fenced buckets, then claims the oldest due ones. At `upkeep_at`, creating ahead comes first again.
     pub async fn retire_due(
         &mut self,
-        live: &[LiveBucket],
-        fenced: &HashMap<i32, Moment>,
+        due: &[LiveBucket],
+        fenced: &HashMap<i32, Fenced>,
         upkeep_at: Moment,
     ) -> Result<()> {
-        let due = self.due(live, fenced);
         let (mut next, mut page, mut queue) = (0, self.group_size.get(), VecDeque::new());
         while next < due.len() {
             if queue.is_empty() {
@@ -59,7 +60,7 @@ impl Retirements<'_, '_> {
             let count = queue.iter().take(self.group_size.get()).take_while(joins).count().max(1);
             let mut group: Vec<_> = queue.drain(..count).collect();
             next += count;
-            let ended = if count > 1 { self.together(group).await } else { self.alone(&mut group[0]).await? };
+            let ended = if count > 1 { self.together(group).await? } else { self.alone(&mut group[0]).await? };
             match ended {
                 Ended::Kept if self.log.present() >= upkeep_at => {
                     due[..next].iter().for_each(|bucket| self.retries.entry(bucket.id).or_default().cut_visits += 1);
@@ -76,25 +77,58 @@ impl Retirements<'_, '_> {
     }
 
     /// The buckets that need a look, in the order of their turns.
-    fn due(&mut self, live: &[LiveBucket], fenced: &HashMap<i32, Moment>) -> Vec<LiveBucket> {
+    pub fn due(&mut self, synced: &Synced, fenced: &HashMap<i32, Fenced>) -> Vec<LiveBucket> {
         let mut due = Vec::new();
-        for bucket in live {
-            // A longer retention calls a fenced bucket back, also out of its grace.
-            let rests = |&until| if self.log.now < bucket.expires_at { Moment::Beginning } else { until };
-            match fenced.get(&bucket.id).map_or(bucket.expires_at, rests) {
-                at if at <= self.log.now => due.push(*bucket),
-                at => self.log.wake_at(at),
-            }
+        for bucket in &synced.live {
+            let at = match fenced.get(&bucket.id) {
+                // A longer retention calls a fenced bucket back, also out of its grace.
+                Some(_) if self.log.now < bucket.expires_at => Moment::Beginning,
+                Some(fenced) => fenced.rests_until,
+                // A seal without a fence has to be lifted.
+                None if synced.sealed.contains(&bucket.oid) => Moment::Beginning,
+                None => bucket.expires_at,
+            };
+            if at <= self.log.now { due.push(*bucket) } else { self.log.wake_at(at) }
         }
         let listed: HashSet<_> = due.iter().map(|bucket| bucket.id).collect();
         self.retries.retain(|id, _| listed.contains(id));
         let setbacks = |id| self.retries.get(&id).map(|it| (it.cut_visits, it.comes_last)).unwrap_or_default();
-        due.sort_by_key(|bucket| (setbacks(bucket.id), !fenced.contains_key(&bucket.id)));
+        // A pending detach hides rows and bars every other detach, so it comes first whatever its setbacks.
+        let pending = |id| fenced.get(&id).is_some_and(|it| it.pending);
+        due.sort_by_key(|bucket| (!pending(bucket.id), setbacks(bucket.id), !fenced.contains_key(&bucket.id)));
         due
     }
 
+    /// Takes out of `due` what the brake stops.
+    pub async fn apply_brake(
+        &mut self,
+        due: &mut Vec<LiveBucket>,
+        caution: Caution,
+        ticked_at: Option<Moment>,
+    ) -> Result<()> {
+        let Context { session, spec, table, settings, .. } = self.cx;
+        if matches!(self.log.scope.limit, Limit::Restore(_)) {
+            return Ok(());
+        }
+        let mut observed = Observed::read(session, table, &settings.clock, due).await?;
+        observed.sort_by_key(|seen| seen.bucket.bounds);
+        match Box::pin(Brake::judge(self.cx, caution, &observed)).await? {
+            Brake::Idle => {}
+            Brake::Passes => families::release_brake(session, &spec.name, ticked_at).await?,
+            Brake::Stops(stake, stopped) => {
+                due.retain(|bucket| !stopped.contains(&bucket.oid));
+                observed
+                    .iter()
+                    .filter(|seen| stopped.contains(&seen.live.oid))
+                    .for_each(|it| self.log.overdue_since(it.goes_at()));
+                self.log.repeat(None, Outcome::Held(Held::Brake(stake)));
+            }
+        }
+        Ok(())
+    }
+
     /// Whatever stops a group is met again, and reported, when its buckets go on alone.
-    async fn together(&mut self, mut group: Vec<Candidate>) -> Ended {
+    async fn together(&mut self, mut group: Vec<Candidate>) -> Result<Ended> {
         let before: Vec<_> = group.iter().map(|candidate| candidate.seen.clone()).collect();
         let report = |done: &[Candidate], outcome: Outcome| {
             done.iter().for_each(|candidate| self.log.record(Some(&candidate.seen.bucket), outcome.clone()));
@@ -102,11 +136,12 @@ impl Retirements<'_, '_> {
         let retired = Box::pin(retire_group(self.cx, &mut group, report)).await;
         self.log.moved = true;
         *self.group_size = retired.as_ref().copied().unwrap_or_default();
-        if retired.is_err() {
-            return Ended::Unfinished;
+        match retired {
+            Err(Stop::Failed(error)) if !self.cx.session.is_alive().await => return Err(error),
+            Err(_) => return Ok(Ended::Unfinished),
+            Ok(_) => self.retired.extend(before),
         }
-        self.retired.extend(before);
-        Ended::Retired
+        Ok(Ended::Retired)
     }
 
     async fn alone(&mut self, candidate: &mut Candidate) -> Result<Ended> {
@@ -196,17 +231,7 @@ impl Retirements<'_, '_> {
         let Some(outcome) = outcome else { return Ok(None) };
         self.log.record(Some(&seen.bucket), outcome);
         Ok(match next {
-            Next::Drop => {
-                if let Placement::TakenAway(_) = seen.placement {
-                    let table = seen.bucket.table.label();
-                    let found = format!("{table} had been renamed or moved out of the family, so it was not dropped");
-                    self.log.record(
-                        None,
-                        Outcome::Notice(Problem::new(found, "its bucket is closed; drop the table yourself")),
-                    );
-                }
-                Some(Ended::Retired)
-            }
+            Next::Drop => Some(Ended::Retired),
             Next::Restore(Some(held)) => {
                 retries.comes_last = true;
                 // `status` asks before the fence, and may not get the same answer.
@@ -233,7 +258,7 @@ impl Retirements<'_, '_> {
             && !matches!(next, Next::Claim | Next::Unseal | Next::Restore(_))
             && self.cx.session.is_alive().await
         {
-            self.lift_fence(candidate).await;
+            self.lift_fence(candidate).await?;
         }
         let (seen, retries) = (&candidate.seen, self.retries.entry(candidate.seen.live.id).or_default());
         let outcome = self.log.stopped(retries, next.step(), Some(&seen.bucket), stop).await?;
@@ -261,19 +286,21 @@ impl Retirements<'_, '_> {
     }
 
     /// Returns false if the fence had to stay. The trouble that led here is the one that is reported.
-    async fn lift_fence(&mut self, candidate: &mut Candidate) -> bool {
+    async fn lift_fence(&mut self, candidate: &mut Candidate) -> Result<bool> {
         if !candidate.is_attached() || candidate.seen.state != BucketState::Retiring {
-            return true;
+            return Ok(true);
         }
         let budget = &mut self.retries.entry(candidate.seen.live.id).or_default().restore_budget;
-        let lifted = Box::pin(take_step(self.cx, &Next::Restore(None), candidate, budget)).await;
-        lifted.map(|_| self.log.record(Some(&candidate.seen.bucket), Outcome::Restored)).is_ok()
+        match Box::pin(take_step(self.cx, &Next::Restore(None), candidate, budget)).await {
+            Err(Stop::Failed(error)) if !self.cx.session.is_alive().await => Err(error),
+            lifted => Ok(lifted.map(|_| self.log.record(Some(&candidate.seen.bucket), Outcome::Restored)).is_ok()),
+        }
     }
 
     /// The rest of a group must not stay sealed behind a long wait.
-    async fn lift_fences(&mut self, rest: &[LiveBucket], fenced: &HashMap<i32, Moment>) -> Result<()> {
+    async fn lift_fences(&mut self, rest: &[LiveBucket], fenced: &HashMap<i32, Fenced>) -> Result<()> {
         for bucket in rest.iter().filter(|bucket| fenced.contains_key(&bucket.id)) {
-            if !self.lift_fence(&mut Candidate::look(self.cx, &[*bucket]).await?.remove(0)).await {
+            if !self.lift_fence(&mut Candidate::look(self.cx, &[*bucket]).await?.remove(0)).await? {
                 break;
             }
         }

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use super::family::Memory;
 use super::log::{Retries, VisitLog};
-use super::visit::Memory;
 use super::{Family, Limit};
-use crate::catalog::Table;
+use crate::catalog::{Partman, Table};
 use crate::db::{LockBudget, StepResult, Stop};
 use crate::model::{Error, Moment, Outcome, Range, Result, Step};
-use crate::provision::{Calendar, Inventory, Remarks, Siblings, adopt};
-use crate::registry::{LiveBucket, Observed, Placement, Signature, Survey, families};
+use crate::provision::{Calendar, Inventory, Remarks, Siblings, adopt, widen_default};
+use crate::registry::{FamilyRow, LiveBucket, Observed, Placement, Signature, Survey, families};
 
 /// When to try again to raise a promise whose row a writer had locked.
 const PROMISE_RETRY: Duration = Duration::from_secs(1);
@@ -18,9 +18,13 @@ const PROMISE_RETRY: Duration = Duration::from_secs(1);
 /// What the last look at all of a family's partitions found.
 pub(super) struct Synced {
     pub signature: Signature,
+    /// The family's row as this visit's adoption left it, which is newer than the visit's survey.
+    pub fresh_row: Option<FamilyRow>,
     pub table: Table,
     /// Oldest first.
     pub live: Vec<LiveBucket>,
+    /// The OIDs of the partitions that had a seal.
+    pub sealed: HashSet<u32>,
     pub covered_until: Moment,
     /// When the calendar asks for another partition.
     pub turns_at: Moment,
@@ -62,6 +66,7 @@ impl Family {
         if !memory.synced.as_ref().is_some_and(|synced| synced.is_current(survey, &self.spec.name)) {
             self.sync(memory, log).await?;
         }
+        self.widen_default(memory, log).await?;
         if !matches!(log.scope.limit, Limit::Adopt | Limit::Restore(_)) && self.create_missing(memory, log).await? {
             self.sync(memory, log).await?;
         }
@@ -89,22 +94,30 @@ impl Family {
     }
 
     async fn read_partitions(&self, log: &VisitLog<'_>, budget: &mut LockBudget) -> StepResult<Synced> {
-        let (session, now) = (log.session, log.now);
-        let table = Table::describe(session, &self.spec).await?;
+        let (session, now, names) = (log.session, log.now, [self.spec.name()]);
+        let table = self.describe(session).await?;
         let cx = self.context(session, log.settings, &table, log.scope.deadline);
         families::register(session, &self.spec, &table, &log.settings.clock).await?;
         // Taken before the partitions are read, so that a change in between shows at the next visit.
-        let survey = Survey::take(session, &[&self.spec.name], &log.settings.clock).await?;
+        let mut survey = Survey::take(session, &names, &log.settings.clock).await?;
         let signature = survey.signature(&self.spec.name).ok_or(Stop::Changed)?;
 
         let inventory = Inventory::read(cx, true, 1).await?;
         let (live, promised) = adopt(cx, &inventory, now, budget).await?;
+        if !inventory.moved.is_empty() {
+            survey = Survey::take(session, &names, &log.settings.clock).await?;
+        }
         let calendar = Calendar::read(cx, inventory.taken(now), now).await?;
         let remarks = Remarks::read(cx, &inventory, &calendar).await?;
-        let notices = inventory.disagreements.into_iter().chain(remarks.open_end).chain(remarks.expired_strays);
+        // What it may do is for `plan` and `status` to say, or no such family would ever be idle.
+        let partman = remarks.partman.notice(&self.spec).filter(|_| remarks.partman != Partman::Unknown);
+        let notices =
+            inventory.disagreements.into_iter().chain(remarks.open_end).chain(remarks.expired_strays).chain(partman);
         Ok(Synced {
             signature,
+            fresh_row: survey.families.remove(&self.spec.name),
             covered_until: inventory.partitions.covered_until(now),
+            sealed: inventory.partitions.ranges.iter().filter(|it| it.sealed).map(|it| it.oid).collect(),
             turns_at: calendar.turns_at,
             until: if promised { calendar.turns_at } else { now + PROMISE_RETRY },
             missing: calendar.missing,
@@ -113,6 +126,18 @@ impl Family {
             table,
             live,
         })
+    }
+
+    /// An attach that did not commit must not leave the DEFAULT partition refusing rows.
+    pub(super) async fn widen_default(&self, memory: &mut Memory, log: &mut VisitLog<'_>) -> Result<()> {
+        let Some(Synced { table, siblings: Siblings { default: Some(default), .. }, .. }) = &memory.synced else {
+            return Ok(());
+        };
+        let cx = self.context(log.session, log.settings, table, log.scope.deadline);
+        match Box::pin(widen_default(cx, default, &mut memory.widening.budget)).await {
+            Ok(()) => Ok(()),
+            Err(stop) => log.stopped(&mut memory.widening, Step::Create, None, stop).await.map(drop),
+        }
     }
 
     /// Returns whether anything was created.
@@ -130,13 +155,14 @@ impl Family {
                         continue;
                     }
                     Err(stop) => {
-                        retries.comes_last =
-                            synced.siblings.has_default() && matches!(stop, Stop::Failed(Error::Refused(_)));
+                        let alone = matches!(&stop, Stop::Failed(Error::Refused(_)))
+                            || retries.budget.was_too_slow(Step::Create);
+                        retries.comes_last = synced.siblings.default.is_some() && alone;
                         log.stopped(retries, Step::Create, None, stop).await?;
                     }
                 }
             }
-            // Stray rows bar only their own range. Whatever else stops one creation stops the rest.
+            // Stray rows and a slow scan for them bar only their own range. Whatever else stops one creation stops the rest.
             if !retries.comes_last {
                 break;
             }

@@ -1,21 +1,21 @@
 //! One family's share of a tick.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::join;
-use tokio::sync::Mutex;
 use tokio::time::Instant;
-use tokio_postgres::error::SqlState;
 
-use super::log::{Retries, VisitLog, Visited};
+use super::Family;
+use super::engine::lock;
+use super::family::Memory;
+use super::log::{VisitLog, Visited};
 use super::retirements::Retirements;
-use super::upkeep::Synced;
 use crate::catalog::Table;
 use crate::db::Session;
-use crate::model::{Bounds, Error, FamilySpec, Moment, Outcome, Result, Settings, Step, printable};
-use crate::provision::Context;
-use crate::registry::{Survey, buckets, families};
+use crate::model::{Bounds, Error, Moment, Outcome, Result, Settings, Step, printable};
+use crate::registry::buckets::{self, Fenced};
+use crate::registry::{Survey, families};
 use crate::retire::GroupSize;
 use crate::telemetry;
 
@@ -46,74 +46,7 @@ pub(crate) struct Scope {
     pub deadline: Option<Instant>,
 }
 
-/// A family, and what this engine remembers of it. Forgetting any of it costs only time.
-pub(crate) struct Family {
-    pub spec: FamilySpec,
-    pub digest: String,
-    memory: Mutex<Memory>,
-}
-
-#[derive(Default)]
-pub(super) struct Memory {
-    pub synced: Option<Synced>,
-    pub adoption: Retries,
-    pub creations: HashMap<Moment, Retries>,
-    retirements: HashMap<i32, Retries>,
-    group_size: GroupSize,
-    /// The lasting events of the last visit, which are not logged again.
-    logged: HashSet<u64>,
-}
-
-impl Memory {
-    pub fn end_backoffs(&mut self) {
-        self.creations
-            .values_mut()
-            .chain(self.retirements.values_mut())
-            .chain([&mut self.adoption])
-            .for_each(Retries::end_backoff);
-    }
-}
-
 impl Family {
-    pub fn new(spec: FamilySpec) -> Self {
-        Self { digest: spec.digest(), spec, memory: Mutex::default() }
-    }
-
-    pub fn context<'a>(
-        &'a self,
-        session: &'a Session,
-        settings: &'a Settings,
-        table: &'a Table,
-        deadline: Option<Instant>,
-    ) -> Context<'a> {
-        Context { session, spec: &self.spec, settings, table, deadline }
-    }
-
-    /// Has held and failed work tried at the next visit.
-    pub async fn end_backoffs(&self) {
-        self.memory.lock().await.end_backoffs();
-    }
-
-    /// Has the next visit report as news all that it finds.
-    pub async fn forget_reports(&self) {
-        self.memory.lock().await.logged.clear();
-    }
-
-    pub fn needs_upkeep(&self, survey: &Survey) -> bool {
-        let is_done = |synced: &Synced| synced.is_current(survey, &self.spec.name) && synced.is_complete();
-        !self.memory.try_lock().is_ok_and(|memory| memory.synced.as_ref().is_some_and(is_done))
-    }
-
-    /// Puts the session in the family's time zone.
-    pub async fn enter_time_zone(&self, session: &Session) -> Result<()> {
-        let entered = session.rows("SELECT set_config('TimeZone', $1, false)", &[&self.spec.time_zone]).await;
-        entered.map(drop).map_err(|error| self.blame_time_zone(error))
-    }
-
-    fn blame_time_zone(&self, error: Error) -> Error {
-        if error.code() == Some(&SqlState::INVALID_PARAMETER_VALUE) { self.spec.unknown_zone().into() } else { error }
-    }
-
     /// An error means that the session is unfit for more. The family's own troubles are events.
     #[tracing::instrument(name = "family", skip_all, fields(name = %printable(&self.spec.name)))]
     pub async fn visit(&self, session: &Session, settings: &Settings, scope: Scope) -> Result<Visited> {
@@ -124,7 +57,7 @@ impl Family {
             buckets::fenced(session, &self.spec.name, &settings.clock),
         );
         let (survey, fenced) = (survey?, fenced?);
-        let mut log = VisitLog::new(&self.spec.name, session, settings, scope, &survey);
+        let mut log = VisitLog::new(&self.spec, session, settings, scope, &survey);
         let worked = match locked {
             Ok(_) if survey.standby => return Err(Error::Failed("the server has become a standby".to_owned())),
             Ok(true) => match self.work(&mut memory, &mut log, &survey, &fenced).await {
@@ -159,11 +92,29 @@ impl Family {
         memory: &mut Memory,
         log: &mut VisitLog<'_>,
         survey: &Survey,
-        fenced: &HashMap<i32, Moment>,
+        fenced: &HashMap<i32, Fenced>,
     ) -> Result<()> {
+        log.session.want_backstop(Some(log.settings.max_stall)).await;
         self.keep_up(memory, log, survey).await?;
+        let covered_until = match &memory.synced {
+            Some(synced) => synced.covered_until,
+            None => self.read_coverage(log).await.unwrap_or(Moment::Beginning),
+        };
+        *lock(&self.covered_until) = Some(covered_until);
+        telemetry::family_covered(&self.spec, covered_until.since(survey.now));
+        self.retire(memory, log, survey, fenced).await?;
+        if log.is_troubled() { self.widen_default(memory, log).await } else { Ok(()) }
+    }
+
+    async fn retire(
+        &self,
+        memory: &mut Memory,
+        log: &mut VisitLog<'_>,
+        survey: &Survey,
+        fenced: &HashMap<i32, Fenced>,
+    ) -> Result<()> {
         let Memory { synced: Some(synced), retirements: retries, group_size, .. } = memory else { return Ok(()) };
-        telemetry::family_covered(&self.spec.name, synced.covered_until.since(survey.now));
+        let row = synced.fresh_row.take();
         match log.scope.limit {
             Limit::Adopt | Limit::CreateAhead => return Ok(()),
             Limit::Backlog => {}
@@ -171,10 +122,21 @@ impl Family {
         }
         let cx = self.context(log.session, log.settings, &synced.table, log.scope.deadline);
         let mut retirements = Retirements { cx, log, retries, group_size, retired: Vec::new() };
-        retirements.retire_due(&synced.live, fenced, synced.turns_at).await?;
+        let row = row.as_ref().or(survey.families.get(&self.spec.name));
+        let caution = row.and_then(|row| row.caution(&self.spec, survey.now));
+        let mut due = retirements.due(synced, fenced);
+        if let Some(caution) = caution.filter(|_| self.spec.retire && !due.is_empty()) {
+            retirements.apply_brake(&mut due, caution, row.and_then(|row| row.ticked_at)).await?;
+        }
+        retirements.retire_due(&due, fenced, synced.turns_at).await?;
         let retired = retirements.retired;
         synced.take_off(&retired);
         Ok(())
+    }
+
+    /// Of whichever table now has the name, since that is the one that the application writes to.
+    async fn read_coverage(&self, log: &VisitLog<'_>) -> Result<Moment> {
+        Ok(Table::describe(log.session, &self.spec).await?.partitions(log.session).await?.covered_until(log.now))
     }
 
     /// Stores what the next idle pass, of any engine, starts from.

@@ -104,7 +104,11 @@ impl Sweeper {
     }
 
     async fn count_and_publish(&self) -> Result<(OffsetDateTime, Vec<Backlog>)> {
-        let counted = self.count_all().await;
+        let count = async {
+            let db = self.connect().await?;
+            db.unless_silent(self.silence(), self.count_all(&db)).await
+        };
+        let counted = count.await;
         match &counted {
             Ok((_, backlogs)) => {
                 for backlog in backlogs.iter().filter(|backlog| backlog.configured) {
@@ -116,21 +120,20 @@ impl Sweeper {
         counted
     }
 
-    async fn count_all(&self) -> Result<(OffsetDateTime, Vec<Backlog>)> {
-        let db = self.connect().await?;
+    async fn count_all(&self, db: &ClientWrapper) -> Result<(OffsetDateTime, Vec<Backlog>)> {
         db.batch_execute("SET default_transaction_read_only = on").await?;
-        let now = query(&db, "SELECT coalesce($1, now())", &[&self.settings.clock.now()]).await?[0].get(0);
-        let migrated = match Schema::engine().require(&db).await {
+        let now = query(db, "SELECT coalesce($1, now())", &[&self.settings.clock.now()]).await?[0].get(0);
+        let migrated = match Schema::engine().require(db).await {
             Err(Error::NotMigrated { .. }) => false,
             other => other.map(|()| true)?,
         };
         let mut backlogs = Vec::new();
         for sweep in &self.sweeps {
-            backlogs.push(count_one(&db, sweep.as_ref(), now, migrated).await?);
+            backlogs.push(count_one(db, sweep.as_ref(), now, migrated).await?);
         }
-        let queues: Vec<Arc<dyn Sweep>> = if migrated { outbox::stored_queues(&db).await? } else { Vec::new() };
+        let queues: Vec<Arc<dyn Sweep>> = if migrated { outbox::stored_queues(db).await? } else { Vec::new() };
         for queue in queues.iter().filter(|queue| self.sweeps.iter().all(|sweep| sweep.name() != queue.name())) {
-            backlogs.push(Backlog { configured: false, ..count_one(&db, queue.as_ref(), now, migrated).await? });
+            backlogs.push(Backlog { configured: false, ..count_one(db, queue.as_ref(), now, migrated).await? });
         }
         Ok((now, backlogs))
     }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use deadpool_postgres::Pool;
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::pass::PassLog;
 use super::scheduler::{Caller, Kind, Observer, Scheduler, SweeperState};
 use super::{Pass, Sweep, SweepSettings, SweepTally, catch_panic};
-use crate::db::{Connection, query, wait_for_database};
+use crate::db::{Connection, SILENCE, query, wait_for_database};
 use crate::model::{ConfigError, Error, Problem, Result, printable};
 use crate::registry::Schema;
 
@@ -50,17 +50,20 @@ impl Sweeper {
 
     /// Checks every kind against the database. It writes nothing, and works before `migrate`.
     pub async fn validate(&self) -> Result<Vec<ConfigError>> {
-        let mut wrong = Vec::new();
         let db = self.connect().await?;
-        for sweep in &self.sweeps {
-            db.batch_execute("BEGIN READ ONLY").await?;
-            match catch_panic(sweep.validate(&db)).await {
-                Err(Error::Config(error)) => wrong.push(of_sweep(sweep.name(), error)),
-                other => other?,
+        db.unless_silent(self.silence(), async {
+            let mut wrong = Vec::new();
+            for sweep in &self.sweeps {
+                db.batch_execute("BEGIN READ ONLY").await?;
+                match catch_panic(sweep.validate(&db)).await {
+                    Err(Error::Config(error)) => wrong.push(of_sweep(sweep.name(), error)),
+                    other => other?,
+                }
+                db.batch_execute("ROLLBACK").await?;
             }
-            db.batch_execute("ROLLBACK").await?;
-        }
-        Ok(wrong)
+            Ok(wrong)
+        })
+        .await
     }
 
     /// Gives turns to the kinds that are due, until none is or the budget is spent.
@@ -141,19 +144,26 @@ impl Sweeper {
         let began = Instant::now();
         // Owned by this future, so that an error or a cancellation closes it.
         let db = match state.db.take() {
-            Some(db) if db.batch_execute("").await.is_ok() => db,
+            Some(db) if timeout(SILENCE, db.batch_execute("")).await.is_ok_and(|answer| answer.is_ok()) => db,
             _ => self.connect().await?,
         };
-        pass.standby = query(&db, "SELECT pg_is_in_recovery()", &[]).await?[0].get(0);
-        if pass.standby {
-            pass.sweeps.clear();
-            return Ok(());
-        }
-        Schema::engine().require(&db).await?;
-
-        Scheduler { db: &db, settings: &self.settings, state, pass, caller, observe, began }.run().await?;
-        state.db = Some(db);
+        db.unless_silent(self.silence(), async {
+            pass.standby = query(&db, "SELECT pg_is_in_recovery()", &[]).await?[0].get(0);
+            if pass.standby {
+                pass.sweeps.clear();
+                return Ok(());
+            }
+            Schema::engine().require(&db).await?;
+            Scheduler { db: &db, settings: &self.settings, state, pass, caller, observe, began }.run().await
+        })
+        .await?;
+        state.db = (!pass.standby).then_some(db);
         Ok(())
+    }
+
+    /// A ping waits behind the statements in flight.
+    pub(super) fn silence(&self) -> Duration {
+        self.settings.statement_timeout * 2 + IDLE_MARGIN
     }
 
     pub(super) async fn connect(&self) -> Result<Connection> {

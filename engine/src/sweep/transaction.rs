@@ -11,7 +11,7 @@ use super::progress::Progress;
 use super::savepoint::{self, RolledBack};
 use super::{Cadence, Sweep, SweepRules, SweepSettings, Swept, Walk};
 use crate::db::query;
-use crate::model::{Moment, Result};
+use crate::model::{Error, Held, Moment, Result};
 
 /// How a turn ended.
 pub(super) enum Outcome {
@@ -98,6 +98,9 @@ impl PageTransaction<'_> {
         if !walks && retry.is_none() {
             let next_retry = progress.next_retry.map_or(Moment::Never, |(_, at)| at.into());
             return Ok(Outcome::Idle(next_walk.min(next_retry).since(progress.now.into())));
+        }
+        if let Some(hours) = self.settings.clock.skew(progress.now.into()).filter(|_| self.rules.destroys) {
+            return Err(Error::Failed(Held::Clock(hours).to_string()));
         }
         if !self.pass_state.validated && !self.validate(&progress).await? {
             return self.next_page(Progress { after: None, next_retry: None, ..progress }).await;

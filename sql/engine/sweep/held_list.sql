@@ -11,8 +11,12 @@ WITH RECURSIVE tree (relation, role) AS (
         SELECT b.relation::oid, CASE WHEN EXISTS (
             SELECT 1 FROM pgretire.holds h
             WHERE h.family = b.family AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
-        ) THEN 'held' ELSE 'free' END
-        FROM pgretire.buckets b
+        ) THEN 'held' WHEN clause IS NULL OR clause IN (b.bound_clause, in_utc) THEN 'free' ELSE 'rebound' END
+        FROM pgretire.buckets b,
+        -- One that was attached again with other bounds may have taken over held rows.
+        pg_get_expr((SELECT relpartbound FROM pg_class WHERE oid = b.relation), 0) AS clause,
+        replace(replace(format('FOR VALUES FROM (%L) TO (%L)', lower_bound, upper_bound),
+                        '''-infinity''', 'MINVALUE'), '''infinity''', 'MAXVALUE') AS in_utc
         WHERE b.state <> 'retired' AND b.family IN (SELECT family FROM pgretire.holds)
     ) roots
     UNION
@@ -20,7 +24,7 @@ WITH RECURSIVE tree (relation, role) AS (
 ), tables AS (
     SELECT relation, bool_or(role = 'swept') AS swept,
            bool_or(role = 'held') OR bool_or(role = 'doubtful') AND NOT bool_or(role = 'free') AS held
-    FROM tree GROUP BY relation
+    FROM tree WHERE relation IS NOT NULL GROUP BY relation
 )
 SELECT CASE WHEN EXISTS (SELECT 1 FROM pgretire.holds WHERE family IS NULL) THEN '{}'
             WHEN EXISTS (SELECT 1 FROM pgretire.holds) THEN ARRAY(SELECT relation FROM tables WHERE swept AND NOT held)

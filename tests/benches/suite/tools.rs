@@ -85,8 +85,9 @@ impl Job {
         let (interval, days, ahead) = (self.interval.as_str(), self.days_kept(), self.ahead);
         let mut config = String::new();
         for table in &self.tables {
-            let keys =
-                format!("interval = \"{interval}\"\nretention = \"{days} days\"\npremake = {ahead}\nretire = true");
+            let keys = format!(
+                "interval = \"{interval}\"\nretention = \"{days} days\"\npremake = {ahead}\nretire = true\nbrake = false"
+            );
             writeln!(config, "[families.{table}]\ntable = \"public.{table}\"\n{keys}\n{more}").unwrap();
         }
         file(".toml", &config)

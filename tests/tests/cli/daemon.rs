@@ -176,3 +176,38 @@ async fn an_address_that_is_taken_ends_the_daemon() {
     site.pgretire(&format!("run --listen {address}")).await.exits(1).says(&[&format!("cannot listen on {address}")]);
     assert!(site.exists("t_m40").await);
 }
+
+#[tokio::test]
+async fn the_daemon_goes_on_beside_a_missing_table_and_takes_it_on_once_it_is_there() {
+    let site = migrated(&[-40]).await;
+    site.configure(format!("{DAILY}{}{PROMPT}", daily("late")));
+    let daemon = Daemon::start(&site, &LISTEN);
+    daemon.logs("t_m40 dropped").await;
+    daemon.serves("/metrics", "pgretire_family_failing{family=\"late\"} 1").await;
+    site.daily_table("late", [-40, 0]).await;
+    daemon.logs("late_m40 dropped").await;
+}
+
+#[tokio::test]
+async fn a_daemon_on_a_standby_does_not_report_that_all_is_well() {
+    let site = on_its_own_server().await;
+    site.pgretire("run --once").await.exits(0);
+    site.pgretire("run --once").await.exits(0);
+    let standby = site.standby().await;
+    let daemon = Daemon::start(&site, &[&LISTEN[..], &["--database-url", &standby.url()]].concat());
+    daemon.serves("/metrics", "pgretire_standby 1").await;
+    let metrics = daemon.get("/metrics").await;
+    for gauge in ["overdue_seconds", "family_failing", "coverage_seconds"] {
+        assert!(metrics.contains(&format!("pgretire_{gauge}{{family=\"t\"}} NaN")), "{metrics}");
+    }
+}
+
+#[tokio::test]
+async fn the_coverage_gauge_follows_the_name_when_tables_are_swapped() {
+    let site = migrated(&[]).await;
+    site.configure(format!("{DAILY}{PROMPT}"));
+    let daemon = Daemon::start(&site, &LISTEN);
+    daemon.serves("/metrics", "pgretire_coverage_margin_seconds{family=\"t\"} 86400").await;
+    site.run("ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old) PARTITION BY RANGE (at)").await;
+    daemon.serves("/metrics", "pgretire_coverage_seconds{family=\"t\"} 0\n").await;
+}

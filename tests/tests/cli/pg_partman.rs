@@ -1,5 +1,6 @@
 //! Taking over a table that the real pg_partman made.
 
+use pgretire_tests::traffic::Load;
 use pgretire_tests::{Deployment, Options, Sql, TestDb, binaries_with_extension};
 
 const CONFIG: &str =
@@ -42,7 +43,14 @@ async fn a_year_of_weeks_from_pg_partman_loses_exactly_the_due_ones_and_gains_th
     let monday: i32 = site.value("SELECT 1 - extract(isodow FROM now())::int").await;
     let weeks: Vec<_> = (unexpired[0]..=monday + 28).step_by(7).map(|from| (from, from + 7)).collect();
 
-    site.maintain().await.exits(0).says(&["created"]);
+    site.maintain().await.exits(3).says(&["created"]).says(&["brake"]).says(&["pg_partman also manages"]);
+    site.run("DELETE FROM partman.part_config").await;
+    site.pgretire("approve events").await.exits(0);
+    let statements =
+        ["INSERT INTO events VALUES (1000, now()); DELETE FROM events WHERE id = 1000", "SELECT count(*) FROM events"];
+    let load = Load::of(&site, &statements.map(String::from)).await;
+    site.pgretire("run --once").await.exits(0);
+    load.stop().await;
     assert_eq!(site.value::<Vec<i32>>(ROWS).await, unexpired);
     assert_eq!(site.ranges("events").await, weeks);
     assert_eq!(
@@ -60,6 +68,10 @@ async fn a_year_of_weeks_from_pg_partman_loses_exactly_the_due_ones_and_gains_th
 async fn a_plan_warns_for_as_long_as_pg_partman_manages_the_table() {
     let site = made_by_pg_partman().await;
     site.pgretire("plan").await.exits(0).says(&["warning", "pg_partman"]);
+    site.run("UPDATE partman.part_config SET retention = '90 days'").await;
+    site.pgretire("plan").await.exits(0).says(&["keeps the expired tables", "grace = \"forever\""]);
+    site.run("UPDATE partman.part_config SET retention_keep_table = false").await;
+    site.pgretire("plan").await.exits(0).says(&["warning", "pg_partman"]).omits("forever");
     site.run("DELETE FROM partman.part_config WHERE parent_table = 'public.events'").await;
     site.pgretire("plan").await.exits(0).omits("pg_partman");
 }

@@ -23,7 +23,10 @@ pub fn spec() -> FamilySpec {
 }
 
 pub fn keeping(days: u32) -> FamilySpec {
-    FamilySpec::new("events", "public.events", Interval::Week, Period::days(days).unwrap()).premake(2).retire(true)
+    FamilySpec::new("events", "public.events", Interval::Week, Period::days(days).unwrap())
+        .premake(2)
+        .retire(true)
+        .brake(false)
 }
 
 pub struct Fixture {

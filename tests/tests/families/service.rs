@@ -42,7 +42,7 @@ pub fn literal(instant: OffsetDateTime) -> String {
 
 /// Both flags are off, so that its writers meet no retry cut-off. Engines are made with their own flags.
 pub fn config() -> BatchConfig {
-    changed(BatchConfig::new(RETENTION.whole_seconds()), |it| it.clock = Clock::manual(start()))
+    changed(BatchConfig::new(RETENTION.whole_seconds()), |it| (it.clock, it.brake) = (Clock::manual(start()), false))
 }
 
 pub struct Service {

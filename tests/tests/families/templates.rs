@@ -1,6 +1,7 @@
 //! When a week of request templates goes.
 
 use pgretire_families::Refusal;
+use pgretire_tests::Sql;
 
 use crate::service::*;
 

@@ -69,3 +69,36 @@ async fn it_goes_once_the_operator_has_attached_it_again() {
     drain(&engine).await.says(&["t_m40", "retired"]);
     assert!(!site.exists("t_m40").await);
 }
+
+#[tokio::test]
+async fn it_is_left_alone_though_an_engine_was_stopped_while_its_own_detach_waited() {
+    let site = Site::new([-40, -39]).await;
+    let engine = site.engine(family());
+    step_until(&engine, "confirmed").await;
+    let vacuum = site.begin("LOCK ONLY t IN SHARE UPDATE EXCLUSIVE MODE").await;
+    let waiter = tokio::select! {
+        _ = engine.step() => panic!("it did not wait"),
+        waiter = site.wait_until_blocked_by(vacuum.pid().await) => waiter,
+    };
+    site.wait_until(&format!("SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = {waiter})")).await;
+    vacuum.run("COMMIT").await;
+    site.run("ALTER TABLE t DETACH PARTITION t_m40 CONCURRENTLY").await;
+    assert_left_alone(&site, &site.engine(family())).await;
+}
+
+#[tokio::test]
+async fn a_partition_that_takes_its_name_while_the_detach_waits_stays_attached() {
+    let site = Site::new([-40]).await;
+    let engine = site.engine(family());
+    step_until(&engine, "confirmed").await;
+    let swap =
+        "LOCK ONLY t IN SHARE UPDATE EXCLUSIVE MODE; ALTER TABLE t_m40 RENAME TO old; ALTER TABLE t_0 RENAME TO t_m40";
+    let operator = site.begin(swap).await;
+    let commit = async {
+        site.wait_until_blocked_by(operator.pid().await).await;
+        operator.run("COMMIT").await;
+    };
+    tokio::join!(drain(&engine), commit);
+    assert_eq!(site.days("t").await, pgretire_tests::RECENT);
+    assert!(!site.exists("old").await);
+}

@@ -1,9 +1,7 @@
 //! A dump that is taken after any step loads whole, and the retirement goes on in the copy.
 
-use std::process::Command;
-
 use pgretire::FamilySpec;
-use pgretire_tests::{Ran, TestDb, without_pg_environment};
+use pgretire_tests::TestDb;
 
 use crate::site::{ADD_DEFAULT, Site, drain, family, step, unfinished, with_grace};
 
@@ -18,14 +16,7 @@ async fn copy_of(site: &Site) -> Site {
     let mut copy = Site::empty(TestDb::new().await).await;
     copy.clock = pgretire::Clock::manual(site.clock.now().unwrap());
     copy.run("DROP FUNCTION day").await;
-    let file = copy.folder().join("dump.sql");
-    for (program, db, options) in
-        [("pg_dump", site, "--no-owner"), ("psql", &copy, "--no-psqlrc --set=ON_ERROR_STOP=1")]
-    {
-        let mut command = without_pg_environment(Command::new(db.server().binaries().program(program)));
-        command.args(options.split(' ')).arg("--file").arg(&file).arg(db.url());
-        Ran::of(command).await.exits(0);
-    }
+    copy.load_dump_of(site, &[]).await;
     copy
 }
 

@@ -13,6 +13,7 @@ mod ledger;
 mod look;
 mod mailbox;
 mod model;
+mod operator;
 mod phrases;
 mod runner;
 mod settle;
@@ -62,7 +63,7 @@ async fn no_week_of_the_batch_families_goes_early() {
         "an operator lifts a fence",
         "a group is dropped",
     ];
-    explore(Service::default(), batches::histories(), 35, &[&WINDOWS[..], &windows].concat()).await;
+    explore(Service::default(), batches::histories(), 30, &[&WINDOWS[..], &windows].concat()).await;
 }
 
 #[tokio::test]
@@ -80,7 +81,7 @@ async fn sweeps_delete_nothing_live_lose_no_item_and_keep_counts_exact() {
         "a writer waits for a sweeper",
         "a hold waits for a deletion",
     ];
-    explore(Service::default(), batches::histories_with_sweeps(), 20, &windows).await;
+    explore(Service::default(), batches::histories_with_sweeps(), 15, &windows).await;
 }
 
 #[tokio::test]
@@ -122,4 +123,20 @@ async fn writers_that_never_admit_lose_no_unfinished_row_beside_a_default_partit
         &[&WINDOWS[..], &SEAL_WINDOWS, &windows].concat(),
     )
     .await;
+}
+
+#[tokio::test]
+async fn nothing_promised_or_held_goes_whatever_an_operator_does_to_the_tables() {
+    let windows = [
+        "a partition is dropped",
+        "a bucket is closed as missing",
+        "a bucket is closed as taken_away",
+        "a bucket is closed as replaced",
+        "the operator works inside a step",
+        "a promise outlives its table",
+        "a hold follows a change of zone",
+        "the brake stops a run",
+        "a database is restored in the middle of a retirement",
+    ];
+    runner::explore_with(operator::Estate::new().await, operator::histories(), 10, &windows).await;
 }

@@ -179,7 +179,7 @@ impl<'a, M: Model> World<'a, M> {
         let Replica { process, actor } = self.engines[number].get_or_insert_with(|| {
             let actor = Actor::new(format!("engine{number}"), &self.bell);
             let specs = self.model.specs(deployment, &site.clock);
-            let specs = specs.into_iter().map(|spec| spec.guard(actor.gate.clone())).collect();
+            let specs = specs.into_iter().map(|spec| spec.guard(actor.gate.clone()).brake(false)).collect();
             let engine = Engine::new(site.pool(&actor.name), specs, settings(&site.clock, deployment.patient));
             Replica { process: Arc::new(engine.unwrap()), actor }
         });

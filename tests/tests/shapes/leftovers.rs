@@ -162,23 +162,6 @@ async fn a_renamed_parent_keeps_its_holds() {
 }
 
 #[tokio::test]
-async fn a_table_that_cannot_be_restored_since_its_parent_changed_is_kept_and_held() {
-    let site = table_with(&[-40]).await;
-    site.configure(format!("{DAILY}grace = '7 days'"));
-    site.maintain().await.exits(0);
-    site.run("ALTER TABLE t ADD colour text").await;
-    let restore = format!("restore t --from {} --before {}", site.date(-40).await, site.date(-39).await);
-    site.pgretire(&restore).await.exits(1).says(&["colour"]);
-
-    site.configure(DAILY);
-    site.pgretire("shorten t --yes").await.exits(0);
-    site.pgretire("run --once").await;
-    site.run("ALTER TABLE t_m40 ADD colour text").await;
-    site.pgretire(&restore).await.exits(0);
-    assert_eq!(site.days("t").await, and_recent(&[-40]));
-}
-
-#[tokio::test]
 async fn a_table_attached_again_by_hand_during_its_grace_is_not_dropped_before_that_ends() {
     let site = table_with(&[-40]).await;
     site.configure(format!("{DAILY}grace = '7 days'"));

@@ -1,9 +1,7 @@
 //! A database that is dumped and restored into another server, where every OID differs.
 
-use std::process::Command;
-
 use pgretire::{Engine, FamilySpec, Interval, Settings};
-use pgretire_tests::{DAILY, Deployment, Options, Ran, TestDb, without_pg_environment};
+use pgretire_tests::{DAILY, Deployment, Options, TestDb};
 
 use crate::{RECENT, and_recent, table_with};
 
@@ -12,17 +10,7 @@ async fn moved(from: &Deployment) -> Deployment {
     // Bystanders, which take the OIDs that a fresh server would hand out first.
     to.run("DO $$ BEGIN FOR n IN 1..50 LOOP EXECUTE format('CREATE TABLE bystander_%s ()', n); END LOOP; END $$").await;
     to.run("DROP FUNCTION day").await;
-    let dump = from.folder().join("dump");
-    let client = |program, url: String| {
-        let mut command = without_pg_environment(Command::new(from.server().binaries().program(program)));
-        command.args(["--dbname", &url]);
-        command
-    };
-    let (mut save, mut load) = (client("pg_dump", from.url()), client("pg_restore", to.url()));
-    save.args(["--format=custom", "--file"]).arg(&dump);
-    load.args(["--no-owner", "--exit-on-error"]).arg(&dump);
-    Ran::of(save).await.exits(0);
-    Ran::of(load).await.exits(0);
+    to.load_dump_of(from, &[]).await;
     to
 }
 
@@ -93,7 +81,6 @@ async fn the_registration_of_a_table_dropped_by_hand_does_not_claim_a_bystander(
     site.daily_table("t", and_recent(&[-41, -40, -39])).await;
     site.configure(format!("{DAILY}grace = \"7 days\""));
     site.maintain().await.exits(0);
-    // The dump now holds bare numbers for these two.
     site.run("DROP TABLE t_m41, t_m40").await;
     let site = moved(&site).await;
     site.pgretire("shorten t --yes").await.exits(0);

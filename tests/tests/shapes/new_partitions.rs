@@ -41,7 +41,7 @@ async fn a_table_of_another_role_fails_its_own_family_and_names_the_cause() {
     site.daily_table("other", [-40, -1]).await;
     site.superuser().await.run(&format!("ALTER TABLE t OWNER TO {owner}")).await;
     site.configure(format!("{DAILY}{}", daily("other")));
-    site.maintain().await.exits(1).says(&["t: ", "permission denied"]);
+    site.maintain().await.exits(1).says(&["t: ", "does not own public.t"]);
     assert_eq!(site.days("other").await, RECENT);
 }
 

@@ -1,0 +1,45 @@
+//! An attach scans the DEFAULT partition under an exclusive lock, unless a check proves that no row there is
+//! in the new range. Such a check can be validated with nobody locked out.
+
+use super::{Context, strays};
+use crate::db::{Commit, LockBudget, StepResult, ddl, with_lock_budget};
+use crate::model::{Range, Step, TableName};
+
+/// Prepares for an attach of `range` whose scan has been too slow for the application. Until the attach or
+/// [`widen_default`], the DEFAULT partition refuses rows of that range.
+pub(crate) async fn narrow_default(
+    cx: Context<'_>,
+    default: &(u32, TableName),
+    range: &Range,
+    step: Step,
+    budget: &mut LockBudget,
+) -> StepResult<()> {
+    if !budget.was_too_slow(step) {
+        return Ok(());
+    }
+    let count = async { Ok(strays::count(cx, range, default).await?) };
+    if with_lock_budget(cx.session, cx.lock_options(step, Commit::Rollback), budget, count).await? != Some(0) {
+        return Ok(());
+    }
+    for statement in ddl::narrow_default(&default.1, &cx.table.key_column, range) {
+        alter(cx, &statement, budget).await?;
+    }
+    Ok(())
+}
+
+/// Removes a check that a failed or killed attach has left.
+pub(crate) async fn widen_default(
+    cx: Context<'_>,
+    (oid, default): &(u32, TableName),
+    budget: &mut LockBudget,
+) -> StepResult<()> {
+    if cx.session.row(sql!("default_is_narrowed"), &[oid]).await?.get(0) {
+        alter(cx, &ddl::drop_if_there(default, "pgretire_no_strays"), budget).await?;
+    }
+    Ok(())
+}
+
+async fn alter(cx: Context<'_>, statement: &str, budget: &mut LockBudget) -> StepResult<()> {
+    let work = async { Ok(cx.session.commit(statement).await.map(drop)?) };
+    with_lock_budget(cx.session, cx.lock_options(Step::Adopt, Commit::Durable), budget, work).await
+}

@@ -1,0 +1,34 @@
+-- Frees the application from the process `pgretire.worker` without a word from the client, for as long as
+-- that process holds its lock 1885827589. It reads no pg_locks, which is slow when there are very many.
+DO $$
+DECLARE
+    worker integer := current_setting('pgretire.worker');
+    waiters integer[];
+    since timestamptz;
+    naps bigint := 0;
+    allowed interval;
+BEGIN
+    WHILE NOT pg_try_advisory_xact_lock_shared(1885827589, worker) LOOP
+        -- Short naps, since the end of a detach waits for every older snapshot.
+        PERFORM pg_sleep(0.002);
+        COMMIT;
+        naps := naps + 1;
+        CONTINUE WHEN naps % 8 <> 0;
+
+        SELECT coalesce(array_agg(pid) FILTER (WHERE pid = ANY (waiters)), array_agg(pid)),
+               CASE WHEN bool_or(pid = ANY (waiters)) THEN since WHEN count(*) > 0 THEN clock_timestamp() END
+        INTO waiters, since
+        FROM pg_stat_get_activity(NULL)
+        WHERE datid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND worker = ANY (pg_blocking_pids(pid));
+        CONTINUE WHEN since IS NULL;
+
+        -- The worker holds 1885827590 while it creates a partition that is about to be needed.
+        allowed := current_setting(CASE WHEN pg_try_advisory_xact_lock_shared(1885827590, worker)
+                                        THEN 'pgretire.max_stall' ELSE 'pgretire.urgent_stall' END);
+        -- A cancel does nothing to a session that waits for its client.
+        PERFORM CASE WHEN wait_event_type IS DISTINCT FROM 'Client' THEN pg_cancel_backend(worker)
+                     WHEN clock_timestamp() - since >= allowed + interval '50 ms' THEN pg_terminate_backend(worker) END
+        FROM pg_stat_get_activity(worker) WHERE clock_timestamp() - since >= allowed - interval '40 ms';
+        COMMIT;
+    END LOOP;
+END $$
