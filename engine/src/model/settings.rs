@@ -25,7 +25,7 @@ pub struct Settings {
     /// The longest pause, on `clock`, before a held or failed bucket is tried again; pauses start at
     /// one second and double. Zero tries at every tick; at most 1 day. Default: 5 minutes.
     pub max_backoff: Duration,
-    /// How many families are worked on at once, with two connections each: 1 to 64. Default: 4.
+    /// How many families are worked on at once, with three connections each: 1 to 64. Default: 4.
     pub concurrency: usize,
 }
 

@@ -67,7 +67,7 @@ impl FamilySpec {
     /// The brake waits for [`approve`](crate::Engine::approve) before most of a table goes at once.
     ///
     /// By default it does so only after no tick for longer than both a week and the retention.
-    /// With `true` it also does before the family's first drop, and with `false` never.
+    /// With `true`, or with a [`key`](Self::key), it also does before the family's first drop. With `false` it never does.
     pub fn brake(self, brake: bool) -> Self {
         Self { brake: Some(brake), ..self }
     }

@@ -2,7 +2,7 @@
 SELECT concat(f.created_at, '|', f.id)
 FROM (
     SELECT DISTINCT upper_bound, lower_bound FROM pgretire.buckets
-    WHERE family = 'batch_templates' AND state = 'retired' AND upper_bound > $1::text::timestamptz
+    WHERE family = 'batch_templates' AND state = 'retired' AND fate IS DISTINCT FROM 'replaced' AND upper_bound > $1::text::timestamptz
     ORDER BY upper_bound
 ) week, LATERAL (
     SELECT created_at, id FROM batch.files

@@ -8,6 +8,7 @@ mod backlog;
 mod batches;
 mod chart;
 mod commands;
+mod hazards;
 mod idle;
 mod measure;
 mod memory;
@@ -22,11 +23,12 @@ use pgretire_tests::{Options, binaries_with_extension, start_server};
 
 use crate::stall::Strain;
 
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 13] = [
     "stall",
     "stall-updates",
     "stall-guard",
     "stall-link",
+    "stall-hazards",
     "slow-link",
     "idle",
     "backlog",
@@ -69,6 +71,7 @@ async fn main() {
             "stall-updates" => stall::run_strained(&server, Strain::Updates).await,
             "stall-guard" => stall::run_strained(&server, Strain::SlowGuard).await,
             "stall-link" => stall::run_strained(&server, Strain::SlowLink).await,
+            "stall-hazards" => hazards::run(&server).await,
             "slow-link" => slow_link::run(&server).await,
             "idle" => panels.push(idle::run(&server).await),
             "backlog" => panels.push(backlog::run(&server).await),

@@ -21,7 +21,7 @@ async fn the_registry_loads_without_a_partition_or_a_whole_table_and_keeps_its_p
     site.pgretire(&format!("hold t {} --note audit", day(&site, -40).await)).await.exits(0);
 
     let copy = copy(&site, &config, &["-T", "t_m5", "-T", "other*"]).await;
-    copy.pgretire("run --once").await.exits(1).says(&["t_m5", "left out of a dump"]).says(&["no table public.other"]);
+    copy.pgretire("run --once").await.exits(1).says(&["t_m5", "left out of a dump"]).says(&["no table other"]);
     assert_eq!(old_rows(&copy).await, [-41, -40]);
     copy.pgretire("check").await.exits(3).says(&["t_m5"]).says(&["other", "no table"]);
 }

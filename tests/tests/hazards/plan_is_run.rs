@@ -30,7 +30,7 @@ const CHANGES: [&str; 12] = [
     "INSERT INTO pgretire.holds (lower_bound, upper_bound, note, placed_at) VALUES ($from, $from + '1 hour', 'audit', now());
      UPDATE pgretire.families SET revision = revision + 1",
     "CREATE FUNCTION f_$t() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-     CREATE TRIGGER d_$t AFTER DELETE ON t EXECUTE FUNCTION f_$t(); INSERT INTO t VALUES (0, day(6), 'done')",
+     CREATE TRIGGER d_$t AFTER DELETE ON t EXECUTE FUNCTION f_$t(); INSERT INTO t SELECT 0, day(n), 'done' FROM generate_series(0, 1) n",
 ];
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use crate::{old_rows, table_on, table_with};
 #[tokio::test]
 async fn a_family_or_sweep_that_the_database_refutes_is_left_alone_and_the_others_run() {
     let wrong = [
-        (daily("gone"), "no table public.gone"),
+        (daily("gone"), "no table gone"),
         (daily("other") + "unfinished = 'colour = 1'", "does not prepare"),
         (daily("other") + "unfinished = 'false) AND (true'", "does not prepare"),
         (daily("other") + &daily("other").replace("families.other", "families.twin"), "has this table too"),
