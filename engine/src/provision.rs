@@ -16,7 +16,7 @@ pub(crate) use self::calendar::Calendar;
 pub(crate) use self::create::Siblings;
 pub(crate) use self::disagreements::detached_by_hand;
 pub(crate) use self::inventory::Inventory;
-pub(crate) use self::narrow::{narrow_default, widen_default};
+pub(crate) use self::narrow::{narrow_default, narrowing, widen_default};
 pub(crate) use self::remarks::Remarks;
 pub(crate) use self::strays::attach_beside_default;
 use crate::catalog::Table;

@@ -16,9 +16,10 @@ SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::
              AND conname IN ('pgretire_bucket_retiring', 'pgretire_detached') OFFSET 0
        )) AS staged,
        -- A concurrent detach leaves its bounds behind as a check on the key, and a plain one does not.
-       n.stage IS NOT NULL AND EXISTS (
+       n.stage = 'detaching' AND EXISTS (
            SELECT 1 FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
-           WHERE k.conrelid = b.relation AND k.contype = 'c' AND k.convalidated AND a.attname = $4::text OFFSET 0
+           WHERE k.conrelid = b.relation AND k.contype = 'c' AND k.convalidated AND a.attname = $4::text
+             AND k.conname::text <> ALL (n.inherited) OFFSET 0
        ) AS bounds_check
 FROM unnest($1::integer[]) WITH ORDINALITY AS wanted (id, position),
 -- OFFSET 0 keeps each look-up on its index, whatever the statistics say.

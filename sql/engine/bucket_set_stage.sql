@@ -13,5 +13,10 @@ WITH found AS (
     FROM found WHERE buckets.id = $1 AND relname IS NOT NULL AND (table_schema, table_name) <> (nspname, relname)
 )
 UPDATE pgretire.bucket_notes
-SET stage = $2, staged_oid = relation, trouble = CASE WHEN $2 IS DISTINCT FROM 'grace' THEN trouble END
+SET stage = $2, staged_oid = relation, trouble = CASE WHEN $2 IS DISTINCT FROM 'grace' THEN trouble END,
+    inherited = CASE WHEN relname IS NULL THEN inherited ELSE ARRAY(
+        SELECT conname::text FROM pg_constraint WHERE conrelid = relation AND (coninhcount > 0 OR conparentid <> 0)
+        UNION
+        SELECT c.relname::text FROM pg_index, LATERAL (SELECT * FROM pg_class WHERE oid = indexrelid OFFSET 0) c
+        WHERE indrelid = relation AND c.relispartition) END
 FROM found WHERE bucket_id = $1 AND ($2 IS DISTINCT FROM 'detaching' OR NOT pending)

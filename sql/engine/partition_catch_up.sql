@@ -1,11 +1,12 @@
--- The next statement that the detached table $2 needs before it can be attached to $1 without a scan: for what
--- the parent has gained since, and for a check of its bounds $3 if that is not NULL.
+-- The next statement that the detached table $2 of the bucket $4 needs before it can be attached to $1 without a
+-- scan: for what the parent has gained or lost since, and for a check of its bounds $3.
 WITH RECURSIVE siblings (oid) AS (
     SELECT inhrelid FROM pg_inherits WHERE inhparent = $1
     UNION ALL
     SELECT inhrelid FROM siblings JOIN pg_inherits ON inhparent = siblings.oid
 ), columns AS (
-    SELECT a.*, own.attnum IS NULL AS lacking, own.attnotnull AS own_not_null, pg_get_expr(d.adbin, d.adrelid) AS expression
+    SELECT a.*, own.attnum IS NULL AS lacking, own.attnotnull AS own_not_null, own.attnum AS own_attnum,
+           pg_get_expr(d.adbin, d.adrelid) AS expression
     FROM pg_attribute a
     LEFT JOIN pg_attribute own ON own.attrelid = $2 AND own.attname = a.attname
     LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
@@ -18,7 +19,12 @@ WITH RECURSIVE siblings (oid) AS (
 ), wanted AS (
     SELECT conname, contype, convalidated, definition FROM constraints WHERE conrelid = $1
     UNION ALL
-    SELECT 'pgretire_bounds', 'c', true, format('CHECK (%s)', $3::text) WHERE $3 IS NOT NULL
+    -- The bounds under a hash name an OID, which no dump can load.
+    SELECT 'pgretire_bounds', 'c', true,
+           format('CHECK (%s%s)', $3::text, CASE WHEN above !~ 'satisfies_hash_partition' THEN ' AND ' || above END)
+    FROM pg_get_partition_constraintdef($1) AS above
+), inherited AS (
+    SELECT unnest(inherited)::name AS name FROM pgretire.bucket_notes WHERE bucket_id = $4
 ), indexes AS (
     SELECT i.*, regexp_replace(substr(definition, strpos(definition, own_name) + length(own_name)), ' WITH \(.*?\)', '') AS shape
     FROM pg_index i JOIN pg_class t ON t.oid = i.indrelid, pg_get_indexdef(i.indexrelid) AS definition,
@@ -26,6 +32,24 @@ WITH RECURSIVE siblings (oid) AS (
     WHERE i.indrelid IN ($1, $2) AND NOT i.indisexclusion
 )
 SELECT statement FROM (
+    SELECT 0, 0, format('ALTER TABLE %s DROP CONSTRAINT %I', $2::oid::regclass, conname)
+    FROM constraints own
+    WHERE conrelid = $2
+      AND (conname IN (SELECT name FROM inherited) OR contype = 'c' AND conname IN (SELECT conname FROM constraints WHERE conrelid = $1))
+      AND NOT EXISTS (SELECT 1 FROM wanted w WHERE w.definition = own.definition AND (w.contype <> 'c' OR w.conname = own.conname))
+    UNION ALL
+    SELECT 0, 1, format('DROP INDEX %s', indexrelid::regclass)
+    FROM indexes own
+    WHERE indrelid = $2 AND (SELECT relname FROM pg_class WHERE oid = indexrelid) IN (SELECT name FROM inherited)
+      AND NOT EXISTS (SELECT 1 FROM indexes WHERE indrelid = $1 AND (shape, indisunique) = (own.shape, own.indisunique))
+    UNION ALL
+    -- Unless the partitions have it of their own.
+    SELECT 0, 2, format('ALTER TABLE %s ALTER %I DROP NOT NULL', $2::oid::regclass, attname)
+    FROM columns
+    WHERE own_not_null AND NOT attnotnull
+      AND NOT EXISTS (SELECT 1 FROM pg_attribute s WHERE s.attrelid IN (SELECT oid FROM siblings) AND s.attname = columns.attname AND s.attnotnull)
+      AND NOT EXISTS (SELECT 1 FROM indexes WHERE indrelid = $2 AND (indisprimary OR indisreplident) AND own_attnum = ANY (indkey))
+    UNION ALL
     -- Its rows get what the rows that stayed attached got. The default may have changed since.
     SELECT 1, attnum, format('ALTER TABLE %s ADD %I %s', $2::oid::regclass, attname, format_type(atttypid, atttypmod))
         || CASE WHEN attcollation <> 0 THEN ' COLLATE ' || attcollation::regcollation ELSE '' END

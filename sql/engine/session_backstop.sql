@@ -19,7 +19,9 @@ BEGIN
                CASE WHEN bool_or(pid = ANY (waiters)) THEN since WHEN count(*) > 0 THEN clock_timestamp() END
         INTO waiters, since
         FROM pg_stat_get_activity(NULL)
-        WHERE datid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND worker = ANY (pg_blocking_pids(pid));
+        -- Most transactions are over too soon to be worth asking about every session.
+        WHERE (SELECT xact_start FROM pg_stat_get_activity(worker)) < clock_timestamp() - interval '10 ms'
+          AND datid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND worker = ANY (pg_blocking_pids(pid));
         CONTINUE WHEN since IS NULL;
 
         -- The worker holds 1885827590 while it creates a partition that is about to be needed.

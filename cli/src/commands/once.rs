@@ -120,10 +120,15 @@ fn totals(summary: &Summary) -> String {
     }
     let remaining = summary.remaining.iter().filter(|event| !matches!(event.outcome, Outcome::Notice(_)));
     let mut line = format!("Created {} and dropped {}", count(summary.created, "partition"), summary.retired);
-    for (exit, word) in [(Exit::Done, "held"), (Exit::Attention, "still waiting"), (Exit::Failed, "failed")] {
-        match remaining.clone().filter(|event| exit_for_event(event) == exit).map(buckets_in).sum::<usize>() {
+    let word = |event: &Event| match event.outcome {
+        Outcome::Held(_) => "held",
+        Outcome::Failed(_) => "failed",
+        _ => "still waiting",
+    };
+    for wanted in ["held", "still waiting", "failed"] {
+        match remaining.clone().filter(|event| word(event) == wanted).map(buckets_in).sum::<usize>() {
             0 => {}
-            number => line += &format!("; {number} {word}"),
+            number => line += &format!("; {number} {wanted}"),
         }
     }
     line + ".\n"

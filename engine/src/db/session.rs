@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use deadpool_postgres::Pool;
+use futures_util::future::BoxFuture;
 use tokio_postgres::SimpleQueryMessage;
 
 use super::backstop::Backstop;
@@ -28,8 +29,8 @@ pub(crate) struct Session {
 
 impl Session {
     /// A session for the engine's steps.
-    pub async fn open(pool: &Pool) -> Result<Self> {
-        Self::open_with(pool, sql!("session_start")).await
+    pub fn open(pool: &Pool) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(Self::open_with(pool, sql!("session_start")))
     }
 
     pub async fn open_with(pool: &Pool, settings: &str) -> Result<Self> {

@@ -92,7 +92,17 @@ enum Abort {
 
 /// Runs `work` on the worker while the watcher looks on, and commits it unless it had to stop.
 /// Work that takes table locks ends with [`Session::commit`].
-pub(crate) async fn with_lock_budget<T>(
+pub(crate) fn with_lock_budget<T>(
+    session: &Session,
+    options: LockOptions,
+    budget: &mut LockBudget,
+    work: impl Future<Output = StepResult<T>>,
+) -> impl Future<Output = StepResult<T>> {
+    // On the heap, since a debug build copies a future into every frame that it passes through.
+    Box::pin(run_watched(session, options, budget, Box::pin(work)))
+}
+
+async fn run_watched<T>(
     session: &Session,
     mut options: LockOptions,
     budget: &mut LockBudget,
@@ -100,7 +110,7 @@ pub(crate) async fn with_lock_budget<T>(
 ) -> StepResult<T> {
     check_blockers(session, budget).await?;
     if options.commit != Commit::Rollback {
-        session.backstop.start(session.pid).await;
+        Box::pin(session.backstop.start(session.pid)).await;
     }
     if options.urgent {
         options.max_stall = options.max_stall.max(URGENT_STALL);

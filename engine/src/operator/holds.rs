@@ -65,7 +65,7 @@ impl Engine {
         }
     }
 
-    /// Returns why a bucket is still fenced, if one is.
+    /// Returns why a bucket is still fenced or detached, if one is.
     async fn put_back(&self, family: &Family, bounds: Bounds, timeout: Duration) -> Result<Option<String>> {
         let started = Instant::now();
         family.end_backoffs().await;
@@ -75,7 +75,7 @@ impl Engine {
                 .await?;
             let (buckets, _) = self.overlapping(Some(&family.spec.name), bounds).await?;
             let Some(fenced) = buckets.iter().find(|bucket| bucket.state == BucketState::Retiring) else {
-                return Ok(None);
+                return self.find_detached(family, bounds).await;
             };
             if !visited.moved && (!visited.busy || started.elapsed() >= timeout) {
                 let cause = visited.events.iter().rfind(|event| !matches!(event.outcome, Outcome::Notice(_)));
@@ -84,6 +84,14 @@ impl Engine {
             }
             sleep(visited.again).await;
         }
+    }
+
+    async fn find_detached(&self, family: &Family, bounds: Bounds) -> Result<Option<String>> {
+        let session = self.session().await?;
+        let records = buckets::list(&session, &family.spec.name, 0).await?;
+        self.keep(session);
+        let detached = records.iter().find(|it| it.stands && it.entry.bounds.overlaps(bounds));
+        Ok(detached.map(|it| format!("{} was detached by someone else, who has to attach it", it.entry.table.label())))
     }
 
     async fn place(&self, family: Option<&str>, bounds: Bounds, note: &str) -> Result<Hold> {

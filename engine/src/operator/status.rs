@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use futures_util::future::BoxFuture;
+
 use crate::catalog::{Layout, Publications};
 use crate::db::{SILENCE, Session};
 use crate::model::{BucketStatus, FamilyStatus, Fate, Moment, Problem, Prospect, Result, Rule, Status};
-use crate::provision::{Calendar, Inventory, Remarks, Siblings};
+use crate::provision::{Calendar, Inventory, Remarks, Siblings, narrowing};
 use crate::registry::buckets::{RETIRED_LISTED, Record};
 use crate::registry::holds::{self, HoldRow};
 use crate::registry::{Caution, FamilyRow, Survey, families};
@@ -41,10 +43,12 @@ impl Engine {
         self.inspect(self.migrated_session().await?, Detail::SizesAndRetired).await
     }
 
-    pub(super) async fn inspect(&self, session: Session, detail: Detail) -> Result<Status> {
-        let status = session.unless_silent(SILENCE, Box::pin(self.inspect_all(&session, detail))).await?;
-        self.keep(session);
-        Ok(status)
+    pub(super) fn inspect(&self, session: Session, detail: Detail) -> BoxFuture<'_, Result<Status>> {
+        Box::pin(async move {
+            let status = session.unless_silent(SILENCE, Box::pin(self.inspect_all(&session, detail))).await?;
+            self.keep(session);
+            Ok(status)
+        })
     }
 
     async fn inspect_all(&self, session: &Session, detail: Detail) -> Result<Status> {
@@ -87,6 +91,7 @@ impl Engine {
         let Inspection { session, status: &Status { now, migrated, .. }, detail, .. } = *inspection;
         family.enter_time_zone(session).await?;
         let table = family.describe(session).await?;
+        family.recheck_guards(session, &table).await?;
         let cx = family.context(session, &self.settings, &table, None);
         let mut stored = Vec::new();
         if migrated {
@@ -115,6 +120,9 @@ impl Engine {
         (report.to_create, report.cannot_create) =
             cx.foresee(&calendar.missing, &Siblings::of(&inventory.partitions)).await?;
         report.disagreements = inventory.disagreements;
+        if let Some(default) = &inventory.partitions.default {
+            report.disagreements.extend(narrowing(cx, default).await?);
+        }
         report.expired_strays.clone_from(&remarks.expired_strays);
         report.partial_publications.clone_from(&publications.partial);
         report.creation_trouble.take_if(|_| report.to_create.is_empty());

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use tokio_postgres::error::SqlState;
+
 use crate::catalog::Table;
 use crate::db::{SILENCE, Session};
 use crate::model::{ConfigError, Error, Result};
@@ -12,12 +14,12 @@ impl Engine {
     /// Checks each family's table, key, time zone and guards against the database, and returns the
     /// wrong settings. It writes nothing, and works before the schema is installed or upgraded.
     ///
-    /// From then on this engine changes nothing in such a family, and reports it as failing, until the
-    /// database agrees with its settings. The other families carry on. Without this call, a tick finds a
-    /// wrong table too, and a guard that cannot run holds its buckets.
+    /// From then on this engine retires nothing in such a family, and reports it as failing, until the database
+    /// agrees with its settings. A wrong guard does not stop creating ahead in a family that has run before.
+    /// Without this call, a tick finds a wrong table too, and a guard that cannot run holds its buckets.
     pub async fn validate(&self) -> Result<Vec<ConfigError>> {
         let session = self.session().await?;
-        let wrong = session.unless_silent(SILENCE, self.find_mistakes(&session)).await?;
+        let wrong = session.unless_silent(SILENCE, Box::pin(self.find_mistakes(&session))).await?;
         self.keep(session);
         Ok(wrong)
     }
@@ -35,6 +37,8 @@ impl Engine {
                     family.refuse(Some(Refusal::Own));
                     wrong.push(ConfigError { section: Some(family.spec.name.clone()), ..error });
                 }
+                // A guard's table is being altered. Each visit tries again.
+                Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => family.refuse(Some(Refusal::Own)),
                 Err(error) => return Err(error),
             }
         }

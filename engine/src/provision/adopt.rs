@@ -31,7 +31,13 @@ pub(crate) async fn adopt(
     }
 
     let mut live = inventory.live(cx).await?;
-    let expiries: HashMap<_, _> = live.iter().filter(|it| it.id == 0).map(|it| (it.oid, it.expires_at)).collect();
+    // A partition without an end never expires, but its rows are promised only the retention.
+    let bounded = |it: &LiveBucket| match it.expires_at {
+        Moment::Never => LiveBucket { expires_at: now + cx.spec.retention.approximate(), ..*it },
+        _ => *it,
+    };
+    let promises: Vec<_> = live.iter().map(bounded).collect();
+    let expiries: HashMap<_, _> = promises.iter().filter(|it| it.id == 0).map(|it| (it.oid, it.expires_at)).collect();
     // In one transaction, so that a writer finds either the old bucket or the new one.
     let (promised, ids) = with_lock_budget(session, options, budget, async {
         let mut inherited = inventory.inherited(&inventory.records, now);
@@ -48,7 +54,7 @@ pub(crate) async fn adopt(
         let promise = |oid| inherited.get(oid).map_or(expiries[oid], |&until| until.max(expiries[oid]));
         let new: Vec<_> = inventory.unadopted.iter().map(|partition| (partition, promise(&partition.oid))).collect();
         pipeline! {
-            promised = buckets::promise(session, cx.spec, &live),
+            promised = buckets::promise(session, cx.spec, &promises),
             ids = buckets::adopt(session, &cx.spec.name, &new),
         }
         // Unless one was renamed meanwhile.

@@ -118,8 +118,8 @@ impl Context<'_> {
         budget: &mut LockBudget,
     ) -> StepResult<Bucket> {
         let imminent = range.from.at <= now + IMMINENT && now < range.to.at;
-        if let Some(default) = siblings.default.as_ref().filter(|_| !imminent) {
-            narrow_default(*self, default, range, Step::Create, budget).await?;
+        if let Some(default) = &siblings.default {
+            narrow_default(*self, default, range, now, Step::Create, budget).await?;
         }
         let urgent = imminent && siblings.default.is_none();
         let options = LockOptions { urgent, ..self.lock_options(Step::Create, Commit::Durable) };

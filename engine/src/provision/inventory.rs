@@ -101,7 +101,7 @@ impl Inventory {
     pub fn inherited(&self, records: &[Record], now: Moment) -> HashMap<u32, Moment> {
         let mut inherited = HashMap::new();
         for old in records.iter().filter(|it| it.may_live_on() || self.replaced.contains(&it.id)) {
-            // A range without an end would bind every partition that is ever made.
+            // A promise for a range without an end would bind every partition that is ever made.
             let last_start =
                 if old.entry.bounds.upper == Moment::Never { old.retired_at.unwrap_or(now) } else { Moment::Never };
             let later =

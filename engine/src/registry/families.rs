@@ -13,12 +13,15 @@ use crate::model::{Clock, Error, FamilySpec, KeyKind, Moment, Result, Rule};
 /// How stale `ticked_at` may get, so that an idle pass seldom writes.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(60);
 
-/// Registers the family if it is new, and stores its rules.
+/// Registers the family if it is new.
 pub(crate) async fn register(session: &Session, spec: &FamilySpec, table: &Table, clock: &Clock) -> Result<()> {
     let zone = (table.key == KeyKind::WallClock).then_some(&spec.time_zone);
     let (schema, name) = (table.name.schema.as_str(), table.name.name.as_str());
     session.rows(sql!("family_register"), &[&spec.name, &table.oid, &clock.now(), &zone, &schema, &name]).await?;
-    refuse_rivals(session, spec, table).await?;
+    refuse_rivals(session, spec, table).await
+}
+
+pub(crate) async fn add_rules(session: &Session, spec: &FamilySpec) -> Result<()> {
     session.rows(sql!("family_add_rules"), &[&spec.name, &Rule::to_json(&spec.rules())]).await.map(drop)
 }
 

@@ -92,8 +92,6 @@ pub(crate) struct Observed {
     pub stage: Option<Stage>,
     /// The OID of its seal. A seal that was lifted and set again has another.
     pub seal: Option<u32>,
-    /// A concurrent detach has left it a check of its bounds.
-    pub bounds_check: bool,
     pub approved: bool,
     pub now: Moment,
     pub keep_until: Moment,
@@ -150,7 +148,6 @@ impl Observed {
             placement,
             stage,
             seal: row.get("seal"),
-            bounds_check: row.get("bounds_check"),
             approved: row.get("approved"),
             now: row.get("now"),
             keep_until: row.get("keep_until"),
@@ -176,7 +173,6 @@ impl Observed {
             placement: Placement::of(partition),
             stage: None,
             seal: None,
-            bounds_check: false,
             approved: false,
             now,
             keep_until: live.expires_at,

@@ -15,7 +15,8 @@ use crate::model::{Error, Ident, Result, Step};
 const ENGINE_MIGRATIONS: &[(&str, &str)] = &[
     ("V1__registry", include_str!("../../migrations/V1__registry.sql")),
     ("V2__sweeps", include_str!("../../migrations/V2__sweeps.sql")),
-    ("V3__seal", include_str!("../../migrations/V3__seal.sql")),
+    ("V3__admit", include_str!("../../migrations/V3__admit.sql")),
+    ("V4__seal", include_str!("../../migrations/V4__seal.sql")),
 ];
 
 /// A migration must get through, so on a busy table its stall budget may grow this far.

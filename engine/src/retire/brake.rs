@@ -74,17 +74,21 @@ fn is_about_to_go(seen: &Observed) -> bool {
     rests && seen.placement.has_table() && seen.hold_or_promise().is_none() && seen.goes_at() <= seen.now
 }
 
-/// `None` if a table could not be read.
+/// `None` if no row was found, and a table could not be read.
 async fn has_rows(cx: Context<'_>, tables: &[&TableName]) -> Result<Option<bool>> {
     let (options, mut budget) = (cx.lock_options(Step::Claim, Commit::Rollback), LockBudget::default());
-    for tables in tables.chunks(CHUNK) {
+    let (mut chunks, mut found): (Vec<_>, _) = (tables.chunks(CHUNK).rev().collect(), Some(false));
+    while let Some(tables) = chunks.pop() {
         let probe = async { Ok(cx.session.probe(cx.settings.guard_timeout, &ddl::has_rows(tables)).await?) };
         match with_lock_budget(cx.session, options, &mut budget, probe).await {
             Ok(Ok(false)) => {}
             Ok(Ok(true)) => return Ok(Some(true)),
+            // Row security may bar only some of them.
+            Ok(Err(_)) if tables.len() > 1 => chunks.extend(tables.chunks(1).rev()),
+            Ok(Err(_)) => found = None,
             Err(Stop::Failed(error)) => return Err(error),
-            Ok(Err(_)) | Err(_) => return Ok(None),
+            Err(_) => return Ok(None),
         }
     }
-    Ok(Some(false))
+    Ok(found)
 }

@@ -18,7 +18,7 @@ pub(super) async fn restore(cx: Context<'_>, candidate: &mut Candidate, budget: 
     if detached {
         catch_up(cx, candidate, budget).await?;
         if let Some(default) = &candidate.layout.default {
-            narrow_default(cx, default, &range(candidate), Step::Restore, budget).await?;
+            narrow_default(cx, default, &range(candidate), candidate.seen.now, Step::Restore, budget).await?;
         }
     }
     let alone = std::slice::from_mut(candidate);
@@ -45,7 +45,7 @@ pub(super) async fn restore(cx: Context<'_>, candidate: &mut Candidate, budget: 
     Ok(())
 }
 
-/// Gives the table what its parent has gained, and a check of its bounds. Each statement commits alone, so
+/// Follows the parent's changes, and gives the table a check of its bounds. Each statement commits alone, so
 /// that no scan runs under the locks of the attach.
 async fn catch_up(cx: Context<'_>, candidate: &mut Candidate, budget: &mut LockBudget) -> StepResult<()> {
     let (session, parent, oid) = (cx.session, cx.table.oid, candidate.seen.live.oid);
@@ -55,13 +55,14 @@ async fn catch_up(cx: Context<'_>, candidate: &mut Candidate, budget: &mut LockB
         let found = format!("{} no longer has the column {column} that {table} has", cx.table.name.label());
         return Err(Error::refused(found, format!("rename, retype or drop it in {table} as was done there")).into());
     }
-    let bounds = (!candidate.seen.bounds_check).then(|| ddl::in_range(&cx.table.key_column, &range(candidate)));
+    let bounds = ddl::in_range(&cx.table.key_column, &range(candidate));
     let alone = std::slice::from_mut(candidate);
     let locks = lock_out_ddl(alone, true);
     for _ in 0..MAX_CHANGES {
         let changed = with_lock_budget(session, cx.lock_options(Step::Adopt, Commit::Asynchronous), budget, async {
             look_again(cx, alone, &locks, ready(Ok(())), |_| true).await?;
-            let next = session.rows(sql!("partition_catch_up"), &[&parent, &oid, &bounds]).await?;
+            let next =
+                session.rows(sql!("partition_catch_up"), &[&parent, &oid, &bounds, &alone[0].seen.live.id]).await?;
             let Some(row) = next.first() else { return Ok(false) };
             commit(cx, &alone[0].layout, &[row.get(0)]).await?;
             Ok(true)

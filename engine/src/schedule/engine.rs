@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use deadpool_postgres::Pool;
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::log::Visited;
@@ -89,16 +90,18 @@ impl Engine {
         Ok(survey)
     }
 
-    async fn take_survey(&self) -> Result<Survey> {
-        let session = self.session().await?;
-        let surveyed = session.unless_silent(SILENCE, self.survey_and_tick(&session)).await;
-        match &surveyed {
-            // The next connection may find the primary.
-            Ok(Survey { standby: true, .. }) => lock(&self.idle_sessions).clear(),
-            Ok(_) | Err(Error::SchemaTooNew { .. }) => *lock(&self.idle_sessions) = vec![session],
-            Err(_) => lock(&self.idle_sessions).clear(),
-        }
-        surveyed
+    fn take_survey(&self) -> BoxFuture<'_, Result<Survey>> {
+        Box::pin(async {
+            let session = self.session().await?;
+            let surveyed = session.unless_silent(SILENCE, Box::pin(self.survey_and_tick(&session))).await;
+            match &surveyed {
+                // The next connection may find the primary.
+                Ok(Survey { standby: true, .. }) => lock(&self.idle_sessions).clear(),
+                Ok(_) | Err(Error::SchemaTooNew { .. }) => *lock(&self.idle_sessions) = vec![session],
+                Err(_) => lock(&self.idle_sessions).clear(),
+            }
+            surveyed
+        })
     }
 
     async fn survey_and_tick(&self, session: &Session) -> Result<Survey> {
@@ -117,14 +120,16 @@ impl Engine {
         Ok(survey)
     }
 
-    pub(crate) async fn visit(&self, family: &Family, scope: Scope) -> Result<Visited> {
-        let session = self.session().await?;
-        let left = scope.deadline.map_or(SILENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
-        // Boxed, or the host's futures would be large enough to strain a debug build's stack.
-        let visit = Box::pin(family.visit(&session, &self.settings, scope));
-        let visited = session.unless_silent(left.clamp(LEAST_SILENCE, SILENCE), visit).await?;
-        self.keep(session);
-        Ok(visited)
+    /// Boxed, so that it is compiled here and not in every host, whose futures stay small.
+    pub(crate) fn visit<'a>(&'a self, family: &'a Family, scope: Scope) -> BoxFuture<'a, Result<Visited>> {
+        Box::pin(async move {
+            let session = self.session().await?;
+            let left = scope.deadline.map_or(SILENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let visit = Box::pin(family.visit(&session, &self.settings, scope));
+            let visited = session.unless_silent(left.clamp(LEAST_SILENCE, SILENCE), visit).await?;
+            self.keep(session);
+            Ok(visited)
+        })
     }
 
     /// A session that is not handed to [`keep`](Self::keep) closes, whatever state it is in.

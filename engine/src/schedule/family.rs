@@ -96,18 +96,21 @@ impl Family {
         if error.code() == Some(&SqlState::INVALID_PARAMETER_VALUE) { self.spec.unknown_zone().into() } else { error }
     }
 
-    /// The family's table, unless a wrong setting that `validate` found is still wrong.
+    /// The family's table, unless `validate` found that another family shares it.
     pub async fn describe(&self, session: &Session) -> Result<Table> {
-        let refusal = lock(&self.refusal).clone();
-        if let Some(Refusal::Conflict(error)) = refusal {
+        if let Some(Refusal::Conflict(error)) = lock(&self.refusal).clone() {
             return Err(error.into());
         }
-        let table = Table::describe(session, &self.spec).await?;
-        if refusal.is_some() {
-            self.validate_guards(session, &table).await?;
+        Table::describe(session, &self.spec).await
+    }
+
+    /// Validates the guards, if `validate` could not pass the family.
+    pub async fn recheck_guards(&self, session: &Session, table: &Table) -> Result<()> {
+        if lock(&self.refusal).is_some() {
+            self.validate_guards(session, table).await?;
             self.refuse(None);
         }
-        Ok(table)
+        Ok(())
     }
 
     pub fn refuse(&self, refusal: Option<Refusal>) {

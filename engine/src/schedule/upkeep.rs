@@ -8,12 +8,15 @@ use super::log::{Retries, VisitLog};
 use super::{Family, Limit};
 use crate::catalog::{Partman, Table};
 use crate::db::{LockBudget, StepResult, Stop};
-use crate::model::{Error, Moment, Outcome, Range, Result, Step};
-use crate::provision::{Calendar, Inventory, Remarks, Siblings, adopt, widen_default};
+use crate::model::{Error, Failure, Moment, Outcome, Range, Result, Step};
+use crate::provision::{Calendar, Inventory, Remarks, Siblings, adopt, narrowing, widen_default};
 use crate::registry::{FamilyRow, LiveBucket, Observed, Placement, Signature, Survey, families};
 
 /// When to try again to raise a promise whose row a writer had locked.
 const PROMISE_RETRY: Duration = Duration::from_secs(1);
+
+/// When to look again at a guard that `validate` refused.
+const GUARD_RETRY: Duration = Duration::from_secs(30);
 
 /// What the last look at all of a family's partitions found.
 pub(super) struct Synced {
@@ -25,6 +28,8 @@ pub(super) struct Synced {
     pub live: Vec<LiveBucket>,
     /// The OIDs of the partitions that had a seal.
     pub sealed: HashSet<u32>,
+    /// False while a guard that `validate` refused is still wrong.
+    pub may_retire: bool,
     pub covered_until: Moment,
     /// When the calendar asks for another partition.
     pub turns_at: Moment,
@@ -64,11 +69,11 @@ impl Family {
             memory.end_backoffs();
         }
         if !memory.synced.as_ref().is_some_and(|synced| synced.is_current(survey, &self.spec.name)) {
-            self.sync(memory, log).await?;
+            self.sync(memory, log, revision.is_some()).await?;
         }
         self.widen_default(memory, log).await?;
         if !matches!(log.scope.limit, Limit::Adopt | Limit::Restore(_)) && self.create_missing(memory, log).await? {
-            self.sync(memory, log).await?;
+            self.sync(memory, log, revision.is_some()).await?;
         }
         if let Some(synced) = &memory.synced {
             log.wake_at(synced.until);
@@ -77,12 +82,12 @@ impl Family {
         Ok(())
     }
 
-    async fn sync(&self, memory: &mut Memory, log: &mut VisitLog<'_>) -> Result<()> {
+    async fn sync(&self, memory: &mut Memory, log: &mut VisitLog<'_>, registered: bool) -> Result<()> {
         memory.synced = None;
         if log.backs_off(&memory.adoption, None) {
             return Ok(());
         }
-        match Box::pin(self.read_partitions(log, &mut memory.adoption.budget)).await {
+        match Box::pin(self.read_partitions(log, registered, &mut memory.adoption.budget)).await {
             Ok(synced) => {
                 memory.adoption = Retries::default();
                 memory.creations.retain(|start, _| synced.missing.iter().any(|range| range.from.at == *start));
@@ -93,11 +98,26 @@ impl Family {
         }
     }
 
-    async fn read_partitions(&self, log: &VisitLog<'_>, budget: &mut LockBudget) -> StepResult<Synced> {
+    async fn read_partitions(
+        &self,
+        log: &VisitLog<'_>,
+        registered: bool,
+        budget: &mut LockBudget,
+    ) -> StepResult<Synced> {
         let (session, now, names) = (log.session, log.now, [self.spec.name()]);
         let table = self.describe(session).await?;
         let cx = self.context(session, log.settings, &table, log.scope.deadline);
+        // A guard's trouble must not stop creating ahead in a family that is in use, nor become one of its rules.
+        let unfit = match self.recheck_guards(session, &table).await {
+            Err(error @ Error::Config(_)) if !registered => return Err(error.into()),
+            checked => {
+                checked.err().map(|error| Outcome::Failed(Failure { step: Step::Claim, cause: error.to_string() }))
+            }
+        };
         families::register(session, &self.spec, &table, &log.settings.clock).await?;
+        if unfit.is_none() {
+            families::add_rules(session, &self.spec).await?;
+        }
         // Taken before the partitions are read, so that a change in between shows at the next visit.
         let mut survey = Survey::take(session, &names, &log.settings.clock).await?;
         let signature = survey.signature(&self.spec.name).ok_or(Stop::Changed)?;
@@ -113,16 +133,18 @@ impl Family {
         let partman = remarks.partman.notice(&self.spec).filter(|_| remarks.partman != Partman::Unknown);
         let notices =
             inventory.disagreements.into_iter().chain(remarks.open_end).chain(remarks.expired_strays).chain(partman);
+        let retry = (!promised).then_some(PROMISE_RETRY).or(unfit.as_ref().map(|_| GUARD_RETRY));
         Ok(Synced {
             signature,
             fresh_row: survey.families.remove(&self.spec.name),
             covered_until: inventory.partitions.covered_until(now),
             sealed: inventory.partitions.ranges.iter().filter(|it| it.sealed).map(|it| it.oid).collect(),
             turns_at: calendar.turns_at,
-            until: if promised { calendar.turns_at } else { now + PROMISE_RETRY },
+            until: calendar.turns_at.min(retry.map_or(Moment::Never, |pause| now + pause)),
+            may_retire: unfit.is_none(),
             missing: calendar.missing,
             siblings: Siblings::of(&inventory.partitions),
-            remarks: notices.map(Outcome::Notice).collect(),
+            remarks: notices.map(Outcome::Notice).chain(unfit).collect(),
             table,
             live,
         })
@@ -136,7 +158,11 @@ impl Family {
         let cx = self.context(log.session, log.settings, table, log.scope.deadline);
         match Box::pin(widen_default(cx, default, &mut memory.widening.budget)).await {
             Ok(()) => Ok(()),
-            Err(stop) => log.stopped(&mut memory.widening, Step::Create, None, stop).await.map(drop),
+            Err(stop) => {
+                log.stopped(&mut memory.widening, Step::Create, None, stop).await?;
+                narrowing(cx, default).await?.into_iter().for_each(|it| log.repeat(None, Outcome::Notice(it)));
+                Ok(())
+            }
         }
     }
 

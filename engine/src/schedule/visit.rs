@@ -117,6 +117,7 @@ impl Family {
         let row = synced.fresh_row.take();
         match log.scope.limit {
             Limit::Adopt | Limit::CreateAhead => return Ok(()),
+            Limit::OneStep | Limit::OneBucket | Limit::Backlog if !synced.may_retire => return Ok(()),
             Limit::Backlog => {}
             _ => *group_size = GroupSize::default(),
         }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use deadpool_postgres::Pool;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -117,18 +119,20 @@ impl Sweeper {
         }
     }
 
-    async fn logged_pass(&self, caller: Caller, observe: Observer<'_>) -> Result<Pass> {
-        let mut state = self.state.lock().await;
-        let sweeps = state.kinds.iter().map(|kind| SweepTally::new(kind.sweep.name())).collect();
-        let mut log = PassLog::new(Pass { sweeps, standby: false, again_in: LONGEST_SLEEP });
-        let outcome = self.work(&mut state, &mut log.pass, caller, observe).await;
-        log.ended = match outcome {
-            Err(_) => "failed",
-            Ok(()) if log.pass.standby => "standby",
-            Ok(()) if log.pass.sweeps.iter().any(|tally| tally.unfinished) => "unfinished",
-            Ok(()) => "finished",
-        };
-        outcome.map(|()| log.pass.clone())
+    fn logged_pass<'a>(&'a self, caller: Caller, observe: Observer<'a>) -> BoxFuture<'a, Result<Pass>> {
+        Box::pin(async move {
+            let mut state = self.state.lock().await;
+            let sweeps = state.kinds.iter().map(|kind| SweepTally::new(kind.sweep.name())).collect();
+            let mut log = PassLog::new(Pass { sweeps, standby: false, again_in: LONGEST_SLEEP });
+            let outcome = self.work(&mut state, &mut log.pass, caller, observe).await;
+            log.ended = match outcome {
+                Err(_) => "failed",
+                Ok(()) if log.pass.standby => "standby",
+                Ok(()) if log.pass.sweeps.iter().any(|tally| tally.unfinished) => "unfinished",
+                Ok(()) => "finished",
+            };
+            outcome.map(|()| log.pass.clone())
+        })
     }
 
     async fn work(
@@ -154,7 +158,7 @@ impl Sweeper {
                 return Ok(());
             }
             Schema::engine().require(&db).await?;
-            Scheduler { db: &db, settings: &self.settings, state, pass, caller, observe, began }.run().await
+            Scheduler { db: &db, settings: &self.settings, state, pass, caller, observe, began }.run().boxed().await
         })
         .await?;
         state.db = (!pass.standby).then_some(db);

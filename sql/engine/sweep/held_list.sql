@@ -6,7 +6,9 @@ WITH RECURSIVE tree (relation, role) AS (
         SELECT unnest($1::oid[]), 'swept'
         UNION ALL
         -- A partition that is not adopted yet has no known bounds, so the whole family is in doubt.
-        SELECT parent::oid, 'doubtful' FROM pgretire.families WHERE name IN (SELECT family FROM pgretire.holds)
+        -- So is a table that has taken the name of the family's, and perhaps its rows.
+        SELECT unnest(ARRAY[parent, pgretire.table_named(parent_schema, parent_name)])::oid, 'doubtful'
+        FROM pgretire.families WHERE name IN (SELECT family FROM pgretire.holds)
         UNION ALL
         SELECT b.relation::oid, CASE WHEN EXISTS (
             SELECT 1 FROM pgretire.holds h

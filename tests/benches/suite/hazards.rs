@@ -34,14 +34,23 @@ async fn site(db: TestDb) -> Deployment {
 }
 
 /// Runs `command` under steady `writes`, beside `meanwhile`.
-async fn measure(site: &Deployment, writes: &str, command: impl Future<Output = ()>, meanwhile: impl Future<Output = ()>) -> [Duration; 2] {
+async fn measure(
+    site: &Deployment,
+    writes: &str,
+    command: impl Future<Output = ()>,
+    meanwhile: impl Future<Output = ()>,
+) -> [Duration; 2] {
     let load = Load::of(site, &[writes.to_owned()]).await;
     let ((took, ()), ()) = tokio::join!(timed(command), meanwhile);
     [load.stop().await.write, took]
 }
 
 /// Keeps the drop waiting for the holds until a reader has the parent, since no fence is raised behind one.
-async fn reader_before_the_drop(site: &Deployment, holds: tokio_postgres::Client, at_the_drop: impl Future<Output = ()>) {
+async fn reader_before_the_drop(
+    site: &Deployment,
+    holds: tokio_postgres::Client,
+    at_the_drop: impl Future<Output = ()>,
+) {
     site.wait_until_blocked_by(holds.pid().await).await;
     let reader = site.begin("LOCK ONLY t IN ACCESS SHARE MODE").await;
     tokio::join!(biased; at_the_drop, holds.run("COMMIT"));
@@ -78,7 +87,12 @@ async fn remote_apply() -> [Duration; 2] {
     let site = site(TestDb::dedicated(Options::default()).await).await;
     let (standby, admin) = (site.standby().await, site.superuser().await);
     let engine = format!("{}_engine", site.name());
-    admin.run(&format!("CREATE ROLE {engine} LOGIN IN ROLE {}; ALTER ROLE {engine} SET synchronous_commit = remote_apply", site.name())).await;
+    admin
+        .run(&format!(
+            "CREATE ROLE {engine} LOGIN IN ROLE {}; ALTER ROLE {engine} SET synchronous_commit = remote_apply",
+            site.name()
+        ))
+        .await;
     for statement in ["ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()"] {
         admin.run(statement).await;
     }

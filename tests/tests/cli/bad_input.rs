@@ -90,12 +90,13 @@ async fn what_only_the_database_shows_is_refused_with_its_line_too() {
          CREATE TABLE listed (at date) PARTITION BY LIST (at); CREATE TABLE paired (at date, id int) PARTITION BY RANGE (at, id)",
     )
     .await;
-    let sweep = |table: &str, condition: &str| plus(&format!("[sweeps.t]\ntable = '{table}'\nwhere = '{condition}'"));
+    let alone = |section: &str| "\n".repeat(DAILY.lines().count()) + section;
+    let sweep = |table: &str, condition: &str| alone(&format!("[sweeps.t]\ntable = '{table}'\nwhere = '{condition}'"));
     let cases: &[(String, &[&str])] = &[
-        (plus(&daily("absent")), &["pgretire.toml:7: families.absent.table", "no table"]),
-        (plus(&daily("plain")), &[":7: families.plain.table", "not partitioned"]),
-        (plus(&daily("listed")), &[":7: families.listed.table", "list"]),
-        (plus(&daily("paired")), &[":7: families.paired.table", "several columns"]),
+        (alone(&daily("absent")), &["pgretire.toml:7: families.absent.table", "no table"]),
+        (alone(&daily("plain")), &[":7: families.plain.table", "not partitioned"]),
+        (alone(&daily("listed")), &[":7: families.listed.table", "list"]),
+        (alone(&daily("paired")), &[":7: families.paired.table", "several columns"]),
         (plus(&DAILY.replace("families.t", "families.again")), &[":7: families.again.table", "has this table too"]),
         (plus("time_zone = 'Mars/Olympus'"), &[":6: families.t.time_zone", "pg_timezone_names"]),
         (plus("guard = 'SELECT busy FROM nowhere'"), &[":6: families.t.guard", "does not prepare", "nowhere"]),

@@ -136,12 +136,12 @@ async fn the_daemon_starts_while_the_database_is_down() {
 #[tokio::test]
 async fn a_mistake_that_shows_once_the_database_is_up_ends_the_daemon_before_it_touches_anything() {
     let site = on_its_own_server().await;
-    site.configure(format!("{DAILY}{}", daily("absent")));
+    site.configure(daily("absent"));
     stop_server(&site).await;
     let daemon = Daemon::start(&site, &["--json"]);
     daemon.logs("waiting for the database").await;
     resume_server(&site).await;
-    daemon.ended().await.exits(2).says(&["\"level\":\"ERROR\"", "pgretire.toml:7: families.absent.table"]);
+    daemon.ended().await.exits(2).says(&["\"level\":\"ERROR\"", "pgretire.toml:2: families.absent.table"]);
     assert_eq!(site.days("t").await, [-40, -1]);
 }
 

@@ -90,7 +90,7 @@ async fn restore_fails_if_all_of_its_range_has_gone_and_exits_3_if_a_part_has() 
     let site = migrated(&[-40]).await;
     site.pgretire("run --once").await.exits(0);
     let range = format!("--from {} --before {}", site.date(-40).await, site.date(-39).await);
-    site.pgretire(&format!("restore t {range}")).await.exits(1).says(&["t_m40", "already dropped"]);
+    site.pgretire(&format!("restore t {range}")).await.exits(1).says(&["t_m40", "are gone"]);
 
     site.add_days("t", [-39]).await;
     site.configure(format!("{DAILY}grace = 'forever'"));

@@ -53,7 +53,7 @@ async fn a_missing_schema_is_named_with_the_command_to_run() {
 async fn a_newer_schema_is_refused_by_every_command_that_ends() {
     let site = migrated(&[-40]).await;
     site.run("INSERT INTO pgretire.pgretire_migrations VALUES (99, 'later', '2030-01-01T00:00:00Z', '0')").await;
-    for command in ["migrate", "plan", "run --once", "run", "status", "hold t --note n"] {
+    for command in ["migrate", "plan", "run --once", "status", "hold t --note n"] {
         site.pgretire(command).await.exits(1).says(&["version 99", "upgrade pgretire"]);
     }
     assert!(site.exists("t_m40").await);

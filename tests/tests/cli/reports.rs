@@ -11,8 +11,8 @@ async fn a_plan_works_before_migrate_writes_nothing_and_is_what_a_run_then_does(
     site.run("UPDATE t_m41 SET state = NULL").await;
     site.configure(format!("{DAILY}unfinished = \"state <> 'done'\""));
     let plan = site.pgretire("plan").await;
-    plan.exits(0).says(&["t_m42", "goes at the next run"]).says(&["t_m41", "held", "state <> 'done'"]);
-    plan.says(&["xHx=|==+++"]).says(&["would create 3 partitions and retire 2", "1 held"]).says(&["pgretire migrate"]);
+    plan.exits(0).says(&["t_m42", "dropped at the next run"]).says(&["t_m41", "held", "state <> 'done'"]);
+    plan.says(&["xHx=|==+++"]).says(&["would create 3 partitions and drop 2", "1 held"]).says(&["pgretire migrate"]);
     assert!(!site.value::<bool>("SELECT to_regnamespace('pgretire') IS NOT NULL").await);
 
     site.pgretire("migrate").await.exits(0);
@@ -44,6 +44,7 @@ async fn status_shows_each_bucket_with_its_state_size_due_date_and_reason() {
 async fn runs_of_like_buckets_fold_but_never_over_a_gap_or_another_reason() {
     let site = migrated(&(-70..=-40).filter(|&day| day != -50).collect::<Vec<_>>()).await;
     site.run("CREATE VIEW report AS TABLE t_m60").await;
+    site.configure(format!("{DAILY}brake = false"));
     let folded = site.pgretire("status").await;
     folded
         .exits(0)

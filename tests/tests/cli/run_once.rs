@@ -72,7 +72,7 @@ async fn a_shape_that_cannot_be_handled_fails_only_its_own_family() {
     )
     .await;
     site.configure(format!("{}key = 'epoch_seconds'\n{DAILY}", daily("odd")));
-    site.pgretire("plan").await.exits(1).says(&["refused", "odd_1"]).says(&["t_m40", "goes"]);
+    site.pgretire("plan").await.exits(1).says(&["refused", "odd_1"]).says(&["t_m40", "next run"]);
     site.maintain().await.exits(1).says(&["odd: failed", "odd_1"]);
     assert!(site.exists("odd_1").await && !site.exists("t_m40").await);
     site.pgretire("check").await.exits(3).says(&["odd: ", "odd_1"]);
@@ -102,6 +102,7 @@ async fn an_unreachable_database_is_a_failure_that_shows_no_password() {
 #[tokio::test]
 async fn overlapping_runs_both_succeed_and_drop_each_day_once() {
     let site = migrated(&(-60..-40).collect::<Vec<_>>()).await;
+    site.pgretire("approve t").await.exits(0);
     let (first, second) = tokio::join!(site.pgretire("run --once --json"), site.pgretire("run --once --json"));
     let dropped = [first, second].map(|ran| ran.exits(0).json()["retired"].as_u64().unwrap());
     assert_eq!((dropped[0] + dropped[1], site.days("t").await), (20, RECENT.to_vec()));

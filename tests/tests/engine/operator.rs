@@ -146,11 +146,11 @@ async fn shorten_leaves_a_grace_that_began_while_it_waited() {
 
 #[tokio::test]
 async fn check_finds_a_fenced_bucket_that_is_called_back_and_does_not_come() {
-    for (retire, cause) in [(true, "missing column"), (false, "switched off")] {
+    for (retire, cause) in [(true, "no longer has the column"), (false, "switched off")] {
         let f = Fixture::new().await;
         f.go_to(week(3));
         drain(&f.engine(spec().grace(Grace::Forever))).await;
-        f.db.run("ALTER TABLE events ADD note text").await;
+        f.db.run("ALTER TABLE events RENAME state TO status").await;
         let engine = f.engine(keeping(28).retire(retire));
         engine.tick().await.unwrap();
         let findings = engine.check(changed(Tolerance::default(), |it| it.overdue = Duration::ZERO)).await.unwrap();

@@ -159,7 +159,7 @@ async fn a_table_that_takes_a_detached_tables_name_is_never_dropped() {
     }
     f.db.run("ALTER TABLE w0 RENAME TO evidence; CREATE TABLE w0 ()").await;
     let tick = engine.tick().await.unwrap();
-    assert!(matches!(outcomes(&tick)[..], [Outcome::Retired, Outcome::Notice(_)]), "{tick:?}");
+    assert!(matches!(outcomes(&tick)[..], [Outcome::Closed(pgretire::Fate::TakenAway)]), "{tick:?}");
     assert!(f.exists("w0").await && f.exists("evidence").await);
 }
 

@@ -1,4 +1,4 @@
-//! Guards and completion steps that hang or fail.
+//! Guards and completion steps that hang, fail or panic.
 
 use std::future::pending;
 use std::time::Duration;
@@ -19,10 +19,11 @@ enum Trouble {
     Statement(&'static str),
     /// Never returns, with the server idle.
     Hang,
+    Panic,
 }
 
-const TROUBLES: [Trouble; 3] =
-    [Trouble::Statement("SELECT 1 / 0"), Trouble::Statement("SELECT pg_sleep(3600)"), Trouble::Hang];
+const TROUBLES: [Trouble; 4] =
+    [Trouble::Statement("SELECT 1 / 0"), Trouble::Statement("SELECT pg_sleep(3600)"), Trouble::Hang, Trouble::Panic];
 
 /// Strikes always, or only once the week has left its parent.
 struct Faulty {
@@ -39,6 +40,7 @@ impl Faulty {
             _ if !armed.is_some_and(|row| row.get(0)) => Ok(()),
             Trouble::Statement(sql) => Ok(db.batch_execute(sql).await?),
             Trouble::Hang => pending().await,
+            Trouble::Panic => panic!("a bug in the host"),
         }
     }
 }

@@ -86,6 +86,7 @@ async fn a_partition_is_created_beside_a_default_partition_whose_scan_outlasts_m
 async fn a_check_that_a_killed_run_left_on_the_default_partition_is_removed() {
     let site = table_with([]).await;
     site.run(&format!("{ADD_DEFAULT}; ALTER TABLE rest ADD CONSTRAINT pgretire_no_strays CHECK (at <> day(9))")).await;
+    site.pgretire("plan").await.says(&["rest refuses", "DROP CONSTRAINT pgretire_no_strays"]);
     assert_creates(&site).await;
     site.run("INSERT INTO t VALUES (9, day(9))").await;
 }

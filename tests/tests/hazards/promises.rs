@@ -112,3 +112,24 @@ async fn a_hold_keeps_its_buckets_through_changes_of_the_time_zone() {
     site.pgretire("run --once").await.exits(0);
     assert_eq!(old_rows(&site).await, [0; 0]);
 }
+
+#[tokio::test]
+async fn no_sweep_deletes_held_rows_from_a_table_that_has_taken_the_familys_name() {
+    let site = registered([-40]).await;
+    site.pgretire(&format!("hold t {} --note audit", day(&site, -40).await)).await.exits(0);
+    site.run("ALTER TABLE t RENAME TO old; CREATE TABLE t AS TABLE old; ALTER TABLE t ADD PRIMARY KEY (id)").await;
+    site.configure("[sweeps.all]\ntable = 'public.t'\nwhere = 'true'\nenabled = true");
+    site.pgretire("run --once").await.exits(0);
+    assert_eq!(old_rows(&site).await, [-40]);
+}
+
+#[tokio::test]
+async fn a_partition_that_is_given_an_end_is_not_promised_for_ever() {
+    let site = Deployment::new().await;
+    site.daily_table("t", []).await;
+    site.run("CREATE TABLE rest PARTITION OF t FOR VALUES FROM (day(-5)) TO (MAXVALUE)").await;
+    site.maintain().await.exits(0);
+    site.run("ALTER TABLE t DETACH PARTITION rest; ALTER TABLE t ATTACH PARTITION rest FOR VALUES FROM (day(-5)) TO (day(0))").await;
+    site.pgretire("run --once").await.exits(0);
+    site.pgretire("status --all").await.exits(0).says(&["rest", "active"]).omits("infinity");
+}

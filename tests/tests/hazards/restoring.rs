@@ -54,7 +54,7 @@ async fn rows_that_break_a_new_check_stay_detached_and_the_check_is_named() {
 #[tokio::test]
 async fn the_attach_scans_nothing_after_a_plain_detach() {
     let site = table_with([-40]).await;
-    site.run("CREATE PUBLICATION p FOR TABLE t; CREATE TABLE scans (rows bigint)").await;
+    site.run("CREATE PUBLICATION p FOR TABLE t; ALTER TABLE t ADD CHECK (at > '2000-01-01'); CREATE TABLE scans (rows bigint)").await;
     site.configure(format!("{DAILY}grace = '7 days'"));
     site.maintain().await.exits(0);
     let count = "
@@ -67,4 +67,28 @@ async fn the_attach_scans_nothing_after_a_plain_detach() {
     site.superuser().await.run(count).await;
     site.pgretire(&format!("restore t {}", day(&site, -40).await)).await.exits(0);
     assert_eq!(site.value::<Option<i64>>("SELECT sum(rows)::bigint FROM scans").await, Some(0));
+}
+
+#[tokio::test]
+async fn it_loses_what_its_parent_has_lost_or_redefined_and_keeps_its_own() {
+    let set_up = "
+        CREATE TABLE files AS SELECT id FROM t; ALTER TABLE files ADD PRIMARY KEY (id);
+        ALTER TABLE t ADD CONSTRAINT to_files FOREIGN KEY (id) REFERENCES files ON DELETE CASCADE, ALTER id SET NOT NULL,
+                      ADD CONSTRAINT states CHECK (state = 'done'), ADD CONSTRAINT small CHECK (id < 100);
+        CREATE UNIQUE INDEX once ON t (at); ALTER TABLE t_m40 ADD CONSTRAINT own CHECK (id <> 7)";
+    let change = "
+        ALTER TABLE t DROP CONSTRAINT to_files, DROP CONSTRAINT states, DROP CONSTRAINT small, ALTER id DROP NOT NULL;
+        ALTER TABLE t ADD CONSTRAINT states CHECK (state IN ('done', 'lost')); DROP INDEX once";
+    let (site, restored) = restore_after(set_up, change).await;
+    restored.exits(0);
+    site.run("DELETE FROM files; INSERT INTO t VALUES (100, day(-39.5), 'lost'), (NULL, day(-39.5), 'done')").await;
+    assert_eq!(old_rows(&site).await, [-40]);
+    assert!(site.connect().await.error("INSERT INTO t VALUES (7, day(-40), 'done')").await.contains("\"own\""));
+}
+
+#[tokio::test]
+async fn a_table_that_someone_else_detached_is_not_reported_as_restored() {
+    let site = crate::registered([-40]).await;
+    site.run("ALTER TABLE t DETACH PARTITION t_m40").await;
+    site.pgretire(&format!("restore t {}", day(&site, -40).await)).await.exits(1).says(&["t_m40", "someone else"]);
 }

@@ -66,3 +66,18 @@ async fn a_seal_on_a_young_bucket_without_a_fence_is_lifted() {
     site.maintain().await.exits(0).says(&["t_m1", "restored"]);
     site.run("INSERT INTO t VALUES (1, day(-1))").await;
 }
+
+#[tokio::test]
+async fn a_guard_that_is_broken_or_locked_stops_retiring_in_its_family_and_creating_ahead_in_none() {
+    for trouble in ["ALTER TABLE jobs RENAME at TO since; COMMIT", "LOCK jobs"] {
+        let site = table_with([-40]).await;
+        site.daily_table("other", [0]).await;
+        site.run("CREATE TABLE jobs (at timestamptz)").await;
+        crate::register(&site, &format!("{DAILY}guard = 'SELECT count(at) > 0 FROM jobs'\n{}", daily("other"))).await;
+        site.run("DROP TABLE t_4").await;
+        site.add_days("other", [-40]).await;
+        let _troubler = site.begin(trouble).await;
+        site.pgretire("run --once").await.exits(1).says(&["t: failed"]).says(&["other_m40 dropped"]);
+        assert_eq!(site.days("t").await, [&[-40], &RECENT[..]].concat());
+    }
+}

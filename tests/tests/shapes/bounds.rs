@@ -54,6 +54,7 @@ async fn a_last_partition_to_maxvalue_never_expires_and_is_named_as_what_stops_c
         let site = Deployment::new().await;
         site.daily_table("t", [-50]).await;
         site.run(&format!("CREATE TABLE the_rest PARTITION OF t FOR VALUES FROM (day(-49)) TO ({end})")).await;
+        site.run("INSERT INTO t VALUES (0, now())").await;
         let ran = site.maintain().await;
         ran.exits(0);
         assert!(site.exists("the_rest").await && !site.exists("t_m50").await, "{end}");
@@ -71,6 +72,7 @@ async fn a_last_partition_to_maxvalue_never_expires_and_is_named_as_what_stops_c
 async fn after_a_gap_today_is_created_first_and_nothing_expired_is_created() {
     let site = Deployment::new().await;
     site.daily_table("t", [-62, -61]).await;
+    site.run("TRUNCATE t").await;
     site.pgretire("migrate").await.exits(0);
     let today: String = site.value("SELECT to_char(day(0) AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T00:00:00Z\"')").await;
     let report = site.pgretire("run --once --json").await.exits(0).json();

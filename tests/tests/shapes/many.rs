@@ -26,7 +26,7 @@ async fn no_statement_locks_all_of_five_thousand_expired_partitions() {
     site.configure(format!("{}unfinished = \"state <> 'done'\"", pgretire_tests::DAILY));
 
     let plan = site.pgretire("plan").await;
-    plan.exits(0).says(&["4998 more"]).says(&["retire 5000"]);
+    plan.exits(0).says(&["4998 more"]).says(&["drop 5000"]);
     assert!(plan.stdout.lines().count() < 25, "{}", plan.stdout);
 
     site.pgretire("migrate").await.exits(0);

@@ -25,12 +25,13 @@ pub async fn migrate_under_traffic(site: &Deployment, also: &[&str]) -> Load {
     let statements = [
         &format!("{READS_FAMILIES}; {WRITES_NOTES}; INSERT INTO live VALUES (1, now())"),
         &format!("{WRITES_NOTES}; {READS_FAMILIES}; UPDATE live SET state = 'seen' WHERE id = 0"),
-        "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pgretire.admit('live', now()); COMMIT",
+        "BEGIN ISOLATION LEVEL REPEATABLE READ; \
+         DO $$ BEGIN PERFORM pgretire.admit('live', now()); EXCEPTION WHEN serialization_failure THEN END $$; COMMIT",
         "BEGIN; SELECT pgretire.enqueue('mail', 'ann', 'hello', 'live', now()); ROLLBACK",
     ];
     let before = stored(site).await;
     let mut load = Load::of(site, &statements.iter().chain(also).map(ToString::to_string).collect::<Vec<_>>()).await;
-    site.pgretire("migrate").await.exits(0).says(&["Applied V3"]);
+    site.pgretire("migrate").await.exits(0).says(&["Applied V4"]);
     load.progress().await;
     assert_kept(&before, &stored(site).await);
     load
@@ -52,14 +53,19 @@ async fn stored(site: &Deployment) -> BTreeMap<String, Vec<Value>> {
     stored
 }
 
-/// Tables and columns may be added. The one column that goes is how a running release is shut out.
+/// Tables and columns may be added. `rechecked` goes to shut out a running release, and `settled_for` is a cache.
 fn assert_kept(before: &BTreeMap<String, Vec<Value>>, after: &BTreeMap<String, Vec<Value>>) {
     assert!(before.keys().any(|table| table.starts_with("pgretire.buckets")), "{:?}", before.keys());
     for (table, rows) in before {
         let kept = after.get(table).unwrap_or_else(|| panic!("{table} is not among {:?}", after.keys()));
         assert_eq!(kept.len(), rows.len(), "the rows of {table}");
         for row in rows {
-            let columns = || row.as_object().unwrap().iter().filter(|(column, _)| *column != "rechecked");
+            let columns = || {
+                row.as_object()
+                    .unwrap()
+                    .iter()
+                    .filter(|(column, _)| !["rechecked", "settled_for"].contains(&column.as_str()))
+            };
             let is_kept = kept.iter().any(|new| columns().all(|(column, value)| new.get(column) == Some(value)));
             assert!(is_kept, "{table} has lost {row}, and now holds {kept:#?}");
         }
@@ -76,7 +82,7 @@ async fn assert_migration_gives_way(first: &str, second: &str) {
         writer.run(&format!("{second}; COMMIT")).await;
     };
     let (migrated, ()) = tokio::join!(site.pgretire("migrate"), application);
-    migrated.exits(0).says(&["Applied V3"]);
+    migrated.exits(0).says(&["Applied V4"]);
 }
 
 #[tokio::test]
@@ -87,4 +93,14 @@ async fn the_migration_gives_way_to_a_writer_that_has_admitted_and_then_promises
 #[tokio::test]
 async fn the_migration_gives_way_to_a_writer_that_has_promised_and_then_admits() {
     assert_migration_gives_way(WRITES_NOTES, READS_FAMILIES).await;
+}
+
+#[tokio::test]
+async fn a_snapshot_from_before_the_migration_is_asked_to_try_again() {
+    let site = live_site().await;
+    let writer = site.begin("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    site.pgretire("migrate").await.exits(0);
+    let refused = writer.batch_execute(READS_FAMILIES).await.unwrap_err();
+    assert_eq!(refused.code(), Some(&tokio_postgres::error::SqlState::T_R_SERIALIZATION_FAILURE), "{refused:?}");
+    site.run(READS_FAMILIES).await;
 }

@@ -72,7 +72,20 @@ async fn a_daemon_that_was_about_to_fence_drops_nothing() {
 
 #[tokio::test]
 async fn a_daemon_that_was_about_to_detach_drops_nothing() {
-    assert_drops_nothing(paused(BEFORE_DETACH).await).await;
+    let (site, daemon) = paused(BEFORE_DETACH).await;
+    site.pgretire("migrate").await.exits(0);
+    daemon.gate.move_to(NOWHERE);
+    daemon.ended().await.exits(1).says(&["upgrade pgretire"]);
+    assert_eq!(site.column::<String>(DUE_TABLES).await, BOTH);
+
+    // Nothing tells its detach from an operator's, so the table is kept until it is attached again.
+    site.pgretire("run --once").await;
+    assert_eq!(site.column::<String>(DUE_TABLES).await, ["t_m41"]);
+    site.pgretire("check").await.exits(3).says(&["t_m41", "detached"]);
+    let bounds: String = site.value("SELECT bound_clause FROM pgretire.buckets WHERE table_name = 't_m41'").await;
+    site.run(&format!("ALTER TABLE t ATTACH PARTITION t_m41 {bounds}")).await;
+    site.pgretire("run --once").await.exits(0);
+    assert_eq!(site.column::<String>(DUE_TABLES).await, [""; 0]);
 }
 
 #[tokio::test]

@@ -7,6 +7,8 @@ ALTER TABLE pgretire.bucket_notes
     ADD COLUMN stage text CHECK (stage IN ('detaching', 'detached', 'grace')),
     -- The table that reached that stage. After a restore from a dump, a constraint on it has to tell.
     ADD COLUMN staged_oid oid,
+    -- The constraints and indexes that it had from its parent. A detach makes them its own.
+    ADD COLUMN inherited text[] NOT NULL DEFAULT '{}',
     -- The rules under which the fence was raised.
     ADD COLUMN rules jsonb NOT NULL DEFAULT '[]',
     -- An operator has let it pass the brake.
