@@ -17,6 +17,7 @@ tests:
       - { series: 'pgretire_family_failing{family="events"}', values: 1x5 0x85 }
       - { series: 'pgretire_sweep_failing{sweep="users"}', values: 0x90 }
       - { series: 'pgretire_sweep_parked_items{sweep="users"}', values: 0x90 }
+      - { series: 'pgretire_sweep_overdue_seconds{sweep="files"}', values: 60x90 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 80m, exp_samples: [] }
 
@@ -39,6 +40,7 @@ tests:
       - { series: 'pgretire_sweep_failing{sweep="users"}', values: 1x90 }
       - { series: 'pgretire_sweep_failing_items{sweep="files"}', values: 2x90 }
       - { series: 'pgretire_sweep_parked_items{sweep="objects"}', values: 3x90 }
+      - { series: 'pgretire_sweep_overdue_seconds{sweep="files"}', values: 90000x90 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 80m
@@ -48,6 +50,7 @@ tests:
           - { labels: '{alertname="PgretireBucketOverdue"}', value: 1 }
           - { labels: '{alertname="PgretireFamilyFailing"}', value: 1 }
           - { labels: '{alertname="PgretireSweepFailing"}', value: 2 }
+          - { labels: '{alertname="PgretireErasureOverdue"}', value: 1 }
           - { labels: '{alertname="PgretireItemsParked"}', value: 1 }
     alert_rule_test:
       - alertname: PgretireBucketOverdue

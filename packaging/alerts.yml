@@ -53,6 +53,14 @@ groups:
           summary: The sweep {{ $labels.sweep }}, or one of its items, keeps failing.
           action: Run `pgretire status` for the cause.
 
+      - alert: PgretireErasureOverdue
+        expr: min by (job, sweep) (pgretire_sweep_overdue_seconds) > 24 * 3600
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: An item of {{ $labels.sweep }} is {{ $value | humanizeDuration }} past due.
+          action: Run `pgretire status` to see what keeps it.
+
       - alert: PgretireItemsParked
         expr: max by (job, sweep) (pgretire_sweep_parked_items) > 0
         for: 10m

@@ -41,7 +41,7 @@ impl Service {
         Self::new(global, config)
     }
 
-    /// [`load`](Self::load), and then [`validate`](Self::validate). A mistake in the family that the command
+    /// [`load`](Self::load), and then a look at the database. A mistake in the family that the command
     /// is `about` is an error.
     pub async fn validated(global: &Global, about: Option<&str>) -> Result<Self> {
         let service = Self::load(global)?;
@@ -74,14 +74,18 @@ impl Service {
         Ok(Self { pool, engine, sweeper, has_sweeps, batches, folder, family_names, parts, source })
     }
 
-    /// Returns what the database shows to be wrong in the config file. The engine and the sweeper leave
-    /// those parts alone, so it is an error only if nothing else is left. Writes nothing.
-    pub async fn validate(&self) -> Result<Mistakes> {
+    /// Stores the batch families' settings, and returns what the database shows to be wrong in the config
+    /// file. The engine and the sweeper leave those parts alone, so it is an error only if nothing else is left.
+    pub async fn prepare_to_run(&self) -> Result<Mistakes> {
         self.require_batch_schema().await?;
-        self.find_mistakes(true, None).await
+        let mistakes = self.find_mistakes(true, None).await?;
+        if let Some(batches) = &self.batches {
+            batches.store_settings(&**self.pool.get().await.map_err(Error::from)?).await?;
+        }
+        Ok(mistakes)
     }
 
-    /// The same for the commands that come before the batch families' tables are made. Returns
+    /// Warns of mistakes, for the commands that come before the batch families' tables are made. Returns
     /// whether those are still missing.
     pub async fn validate_unmigrated(&self) -> Result<bool> {
         let missing = match self.require_batch_schema().await {

@@ -92,11 +92,14 @@ pub struct SweepRules {
     /// hold on everything stops the kind. Work that updates or deletes rows of a bucket under a hold on
     /// its family is rolled back, and that item waits. Default: true.
     pub destroys: bool,
+    /// Whether the kind keeps to [`Walk::chunk`]. If so, a time-out shrinks the chunk before any item is
+    /// blamed. Default: false.
+    pub chunked: bool,
 }
 
 impl Default for SweepRules {
     fn default() -> Self {
-        Self { enabled: false, cadence: Cadence::Usual, page_size: None, destroys: true }
+        Self { enabled: false, cadence: Cadence::Usual, page_size: None, destroys: true, chunked: false }
     }
 }
 
@@ -123,6 +126,12 @@ impl SweepRules {
     #[must_use]
     pub fn destroys(self, destroys: bool) -> Self {
         Self { destroys, ..self }
+    }
+
+    /// Sets [`chunked`](#structfield.chunked).
+    #[must_use]
+    pub fn chunked(self, chunked: bool) -> Self {
+        Self { chunked, ..self }
     }
 
     fn check(self) -> Result<(), ConfigError> {
@@ -158,7 +167,8 @@ pub struct Walk {
     pub after: Option<String>,
     /// How many keys the page may have.
     pub limit: i64,
-    /// How many rows one call of [`Sweep::process`] should change: [`SweepSettings::page_size`].
+    /// How many rows one call of [`Sweep::process`] should change: [`SweepSettings::page_size`], or
+    /// fewer after a [`chunked`](SweepRules::chunked) kind has timed out.
     pub chunk: i64,
     /// When the walk began. It survives a restart, so a threshold derived from it is fixed.
     pub started_at: OffsetDateTime,

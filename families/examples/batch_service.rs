@@ -1,4 +1,5 @@
-//! A small batch service that runs the engine and the sweeper beside its own work, until Ctrl-C.
+//! A small batch service: a client, four workers, the engine and the sweeper, until Ctrl-C.
+//! Any number of copies may run, and any of them may be killed at any moment.
 //!
 //! ```sh
 //! DATABASE_URL=postgresql://localhost/scratch cargo run --example batch_service
@@ -7,25 +8,38 @@
 use std::time::Duration;
 
 use deadpool_postgres::{Manager, Pool};
+use futures_util::future::try_join_all;
 use pgretire::{BoxError, Engine, Schema, Settings, SweepSettings, Sweeper};
-use pgretire_families::{Answer, BatchConfig, BatchId, Batches, Page, Upload};
+use pgretire_families::{Answer, BatchConfig, BatchError, Batches, Leased, Page, Upload};
 use tokio::sync::watch;
-use tokio_postgres::NoTls;
+use tokio::time::sleep;
+use tokio_postgres::{NoTls, Transaction};
+
+const OWNERS: [&str; 3] = ["ada", "bob", "eve"];
+const WORKERS: usize = 4;
+/// How long the requests of a worker that died stay taken. A real service allows minutes.
+const LEASE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(50);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt().init();
     let url = std::env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL to a database that may be written to")?;
-    let pool = Pool::builder(Manager::new(url.parse()?, NoTls)).build()?;
+    let pool = Pool::builder(Manager::new(url.parse()?, NoTls)).max_size(16).build()?;
     serve(pool, async { drop(tokio::signal::ctrl_c().await) }).await
 }
 
-pub(crate) async fn serve(pool: Pool, shutdown: impl Future<Output = ()>) -> Result<(), BoxError> {
+pub(crate) fn config() -> BatchConfig {
     let mut config = BatchConfig::new(30 * 86_400);
     config.schema = "example_batch".to_owned();
     config.retire_archive = true;
     config.retire_templates = true;
-    let batches = Batches::new(config)?;
+    config.archive_after = Duration::ZERO;
+    config
+}
+
+pub(crate) async fn serve(pool: Pool, shutdown: impl Future<Output = ()>) -> Result<(), BoxError> {
+    let batches = Batches::new(config())?;
     batches.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
     Schema::engine().migrate(&pool).await?;
@@ -39,12 +53,13 @@ pub(crate) async fn serve(pool: Pool, shutdown: impl Future<Output = ()>) -> Res
     // The first upload needs this week's partition.
     engine.create_ahead().await?;
 
-    let (stop, _) = watch::channel(false);
+    let (stop, stopping) = watch::channel(false);
     let stopped = async || drop(stop.subscribe().wait_for(|stop| *stop).await);
     tokio::try_join!(
         async { Ok(engine.run(stopped()).await?) },
         async { Ok(sweeper.run(stopped()).await?) },
-        work(&pool, &batches, stopped()),
+        try_join_all((0..WORKERS).map(|_| work(&pool, &batches, &stopping))),
+        play_users(&pool, &batches, &stopping),
         async {
             shutdown.await;
             Ok(stop.send_replace(true))
@@ -53,42 +68,87 @@ pub(crate) async fn serve(pool: Pool, shutdown: impl Future<Output = ()>) -> Res
     Ok(())
 }
 
-/// The service's own work: a batch every second. The one under way is finished before it stops.
-async fn work(pool: &Pool, batches: &Batches, stopped: impl Future<Output = ()>) -> Result<(), BoxError> {
-    let mut stopped = std::pin::pin!(stopped);
-    loop {
-        let batch = submit(pool, batches).await?;
-        run(pool, batches, batch).await?;
-        if tokio::time::timeout(Duration::from_secs(1), &mut stopped).await.is_ok() {
-            return Ok(());
+/// One worker. It holds no transaction while it executes requests.
+pub(crate) async fn work(pool: &Pool, batches: &Batches, stopping: &watch::Receiver<bool>) -> Result<(), BoxError> {
+    let mut client = pool.get().await?;
+    while !*stopping.borrow() {
+        let transaction = client.transaction().await?;
+        let leases = batches.claim(&transaction, 10, LEASE).await?;
+        transaction.commit().await?;
+        if leases.is_empty() {
+            sleep(PAUSE).await;
         }
+        for lease in leases {
+            let mut answers = Vec::new();
+            for request in &lease.requests {
+                answers.push((request.line, execute(request).await));
+            }
+            let transaction = client.transaction().await?;
+            match batches.answer(&transaction, lease.id, &answers).await {
+                Ok(batch) if batch.finished_at.is_some() => tracing::info!(batch = batch.id.0, "finished"),
+                // The batch was cancelled or deleted, or another worker has these requests now.
+                Ok(_) | Err(BatchError::Refused(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+            transaction.commit().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn execute(request: &Leased) -> Answer {
+    sleep(Duration::from_millis(2)).await;
+    match request.line % 10 {
+        0 => Answer::Failed(format!("cannot do {}", request.body)),
+        _ => Answer::Succeeded(request.body.to_uppercase()),
     }
 }
 
-async fn submit(pool: &Pool, batches: &Batches) -> Result<BatchId, BoxError> {
+/// What the service's users ask of it. A real service gives a refusal back as the answer to its call.
+async fn play_users(pool: &Pool, batches: &Batches, stopping: &watch::Receiver<bool>) -> Result<(), BoxError> {
     let mut client = pool.get().await?;
-    let transaction = client.transaction().await?;
-    let file = batches.upload(&transaction, Upload::by("ada"), &["first line", "second line"]).await?;
-    let batch = batches.create(&transaction, "ada", file.id).await?;
-    transaction.commit().await?;
-    Ok(batch.id)
+    for owner in OWNERS.into_iter().cycle().take_while(|_| !*stopping.borrow()) {
+        for submits in [true, false] {
+            let transaction = client.transaction().await?;
+            let outcome = if submits {
+                submit(batches, &transaction, owner).await
+            } else {
+                change_mind(batches, &transaction, owner).await
+            };
+            match outcome {
+                Ok(()) => transaction.commit().await?,
+                Err(BatchError::Refused(refusal)) => tracing::info!(owner, "refused: {refusal}"),
+                Err(error) => return Err(error.into()),
+            }
+            sleep(PAUSE / 2).await;
+        }
+    }
+    Ok(())
 }
 
-async fn run(pool: &Pool, batches: &Batches, batch: BatchId) -> Result<(), BoxError> {
-    let mut client = pool.get().await?;
-    let mut page = Page::first(1_000);
-    loop {
-        let transaction = client.transaction().await?;
-        let pending = batches.pending(&transaction, batch, page).await?;
-        let Some(last) = pending.last() else {
-            let finished = batches.finish(&transaction, batch).await?;
-            transaction.commit().await?;
-            tracing::info!(batch = batch.0, finished.succeeded, "a batch has finished");
-            return Ok(());
-        };
-        page.after = last.line;
-        let answers: Vec<_> = pending.iter().map(|at| (at.line, Answer::Succeeded(at.body.to_uppercase()))).collect();
-        batches.record(&transaction, batch, &answers).await?;
-        transaction.commit().await?;
+async fn submit(batches: &Batches, transaction: &Transaction<'_>, owner: &str) -> Result<(), BatchError> {
+    let lines: Vec<_> = (1..=40).map(|line| format!("request {line} of {owner}")).collect();
+    let file = batches.upload(transaction, Upload::by(owner), &lines).await?;
+    let batch = batches.create(transaction, owner, file.id).await?;
+    tracing::info!(batch = batch.id.0, "started");
+    Ok(())
+}
+
+/// Cancels, deletes or retries some of an owner's latest batches.
+async fn change_mind(batches: &Batches, transaction: &Transaction<'_>, owner: &str) -> Result<(), BatchError> {
+    let listed = batches.list_batches(transaction, owner, None, 2).await?;
+    let [newest, older] = &listed[..] else { return Ok(()) };
+    match newest.id.0 % 7 {
+        0 => batches.cancel(transaction, newest.id).await.map(drop),
+        1 => batches.delete_batch(transaction, newest.id).await,
+        2 => batches.delete_file(transaction, newest.file).await,
+        3 => batches.retry(transaction, newest.id).await.map(drop),
+        4 if older.failed > 0 => {
+            let results = batches.results(transaction, older.id, Page::first(older.lines)).await?;
+            let failed = results.iter().filter(|request| matches!(request.answer, Some(Answer::Failed(_))));
+            let lines: Vec<_> = failed.map(|request| request.line).collect();
+            batches.retry_requests(transaction, older.id, &lines).await.map(drop)
+        }
+        _ => Ok(()),
     }
 }

@@ -13,14 +13,14 @@ use pgretire::{
 };
 use tokio_postgres::{Client, NoTls};
 
-const TABLES: &str = "
+pub(crate) const TABLES: &str = "
     CREATE SCHEMA IF NOT EXISTS example;
     CREATE TABLE IF NOT EXISTS example.invoices (id bigint, issued_at timestamptz NOT NULL)
         PARTITION BY RANGE (issued_at);
     CREATE TABLE IF NOT EXISTS example.disputes (invoice_id bigint, settled boolean NOT NULL);
     CREATE TABLE IF NOT EXISTS example.dropped_months (month timestamptz PRIMARY KEY)";
 
-struct OpenDisputes;
+pub(crate) struct OpenDisputes;
 
 #[async_trait]
 impl Guard for OpenDisputes {
@@ -31,7 +31,7 @@ impl Guard for OpenDisputes {
     }
 }
 
-struct Ledger;
+pub(crate) struct Ledger;
 
 #[async_trait]
 impl Completion for Ledger {
@@ -41,7 +41,7 @@ impl Completion for Ledger {
     }
 }
 
-fn invoices() -> Result<FamilySpec, BoxError> {
+pub(crate) fn invoices() -> Result<FamilySpec, BoxError> {
     let family = FamilySpec::new("invoices", "example.invoices", Interval::Month, "7 years".parse()?);
     Ok(family.guard(OpenDisputes).completion(Ledger).retire(true))
 }

@@ -1,6 +1,7 @@
 //! Running one of the schema's functions in the caller's transaction.
 
 use pgretire::{Error, Problem};
+use time::format_description::well_known::Rfc3339;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Transaction};
 
@@ -21,37 +22,65 @@ impl Batches {
             let found = "the service has its own tables, which this call does not know";
             return Err(Error::Refused(Problem::new(found, "call the SQL checks from the service's own code")).into());
         }
-        let sql = self.names.place(sql);
-        let (saved, rows) = tokio::join!(
+        let (sql, begin) = (self.names.place(sql), self.savepoint());
+        // One round trip. After an error, the server refuses the release.
+        let (saved, rows, released) = tokio::join!(
             biased;
-            transaction.batch_execute("SAVEPOINT pgretire"),
+            transaction.batch_execute(&begin),
             transaction.query_typed(&sql, parameters),
+            transaction.batch_execute("RELEASE pgretire"),
         );
         saved?;
         let rows = rows.map_err(BatchError::from);
         match rows {
-            Ok(_) => transaction.batch_execute("RELEASE pgretire").await?,
+            Ok(_) => released?,
             Err(BatchError::Refused(_)) => transaction.batch_execute("ROLLBACK TO pgretire; RELEASE pgretire").await?,
             Err(BatchError::Failed(_)) => {}
         }
         rows
     }
 
+    fn savepoint(&self) -> String {
+        let now = self.config.clock.now().and_then(|now| now.format(&Rfc3339).ok());
+        let set_clock = now.map(|now| format!("; SET LOCAL pgretire.now = '{now}'"));
+        format!("SAVEPOINT pgretire{}", set_clock.unwrap_or_default())
+    }
+
+    pub(crate) async fn call_for_files(
+        &self,
+        transaction: &Transaction<'_>,
+        function: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<File>, BatchError> {
+        let sql = format!("SELECT * FROM {function}");
+        Ok(self.call(transaction, &sql, parameters).await?.iter().map(File::from_row).collect())
+    }
+
+    pub(crate) async fn call_for_batches(
+        &self,
+        transaction: &Transaction<'_>,
+        function: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Batch>, BatchError> {
+        let sql = format!("SELECT batch.kept_until(b.*), b.* FROM {function} b");
+        Ok(self.call(transaction, &sql, parameters).await?.iter().map(Batch::from_row).collect())
+    }
+
     pub(crate) async fn call_for_file(
         &self,
         transaction: &Transaction<'_>,
-        sql: &str,
+        function: &str,
         parameters: Parameters<'_>,
     ) -> Result<File, BatchError> {
-        Ok(File::from_row(&self.call(transaction, sql, parameters).await?[0]))
+        Ok(self.call_for_files(transaction, function, parameters).await?.swap_remove(0))
     }
 
     pub(crate) async fn call_for_batch(
         &self,
         transaction: &Transaction<'_>,
-        sql: &str,
+        function: &str,
         parameters: Parameters<'_>,
     ) -> Result<Batch, BatchError> {
-        Ok(Batch::from_row(&self.call(transaction, sql, parameters).await?[0]))
+        Ok(self.call_for_batches(transaction, function, parameters).await?.swap_remove(0))
     }
 }

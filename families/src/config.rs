@@ -28,6 +28,8 @@ pub struct BatchConfig {
     pub own_tables: Option<OwnTables>,
     /// How long after it finishes the sweep archives a batch. Default: 1 hour.
     pub archive_after: Duration,
+    /// How long a deleted file or batch can be undeleted before it is erased. Default: zero, so not at all.
+    pub erase_after: Duration,
     /// How long an owner's recount is good for: at least 1 s. Default: 1 day.
     pub recount_every: Duration,
     /// How often to look for owners that have no row of counts: at least 1 s. Default: 7 days.
@@ -67,6 +69,7 @@ impl BatchConfig {
             premake: 4,
             own_tables: None,
             archive_after: Duration::from_secs(3_600),
+            erase_after: Duration::ZERO,
             recount_every: Duration::from_secs(86_400),
             find_orphans_every: Duration::from_secs(7 * 86_400),
             clock: Clock::default(),
@@ -94,6 +97,7 @@ impl BatchConfig {
     pub(crate) fn check_cadences(&self) -> Result<(), ConfigError> {
         for (key, value, least) in [
             ("archive_after", self.archive_after, Duration::ZERO),
+            ("erase_after", self.erase_after, Duration::ZERO),
             ("recount_every", self.recount_every, Duration::from_secs(1)),
             ("find_orphans_every", self.find_orphans_every, Duration::from_secs(1)),
         ] {

@@ -1,4 +1,4 @@
-//! The indexes that keep the guards' cost apart from the size of history.
+//! The indexes that keep the cost of guards, claims and listings apart from the size of history.
 
 use std::collections::HashMap;
 
@@ -85,6 +85,12 @@ pub(crate) async fn ensure(batches: &Batches, db: &Client, report: &mut Migratio
                 format!("{} does not show plain columns of one plain table, so it cannot be indexed", view.label()),
                 format!("see that the table behind it has an index like {definition}"),
             ));
+        }
+    }
+
+    if batches.config.own_tables.is_none() {
+        for row in db.query_typed(&batches.names.place("SELECT * FROM batch.wanted_indexes()"), &[]).await? {
+            report.built.extend(build(db, &batches.names.table(row.get(0)), row.get(1), row.get(2)).await?);
         }
     }
 

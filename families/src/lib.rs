@@ -32,6 +32,7 @@ mod read;
 mod records;
 mod refusal;
 mod sweeps;
+mod work;
 mod write;
 
 pub use batches::Batches;
@@ -41,3 +42,4 @@ pub use migrate::MigrationReport;
 pub use pgretire;
 pub use records::{Answer, Batch, BatchId, Counts, File, FileId, Line, Page, Request, Upload};
 pub use refusal::{BatchError, Refusal};
+pub use work::{Lease, LeaseId, Leased};

@@ -2,16 +2,18 @@
 
 use deadpool_postgres::Pool;
 use pgretire::{Error, Problem, Result, Schema};
+use postgres_protocol::escape::escape_literal;
 use tokio_postgres::Client;
 
 use crate::Batches;
 use crate::indexes::{self, Columns};
 
-const TABLES: &str = include_str!("../migrations/V1/tables.sql");
-const CHECKS: &str = include_str!("../migrations/V1/checks.sql");
-const WRITERS: &str = include_str!("../migrations/V1/writers.sql");
-const READERS: &str = include_str!("../migrations/V1/readers.sql");
-const SWEEPS: &str = include_str!("../migrations/V1/sweeps.sql");
+/// Parts of a migration, joined by line breaks.
+macro_rules! parts {
+    ($version:literal: $($part:literal),+) => {
+        [$(include_str!(concat!("../migrations/", $version, "/", $part, ".sql"))),+].join("\n")
+    };
+}
 
 /// The columns that the rules read.
 const VIEWS: [(&str, &[&str]); 2] = [
@@ -35,8 +37,9 @@ pub struct MigrationReport {
 }
 
 impl Batches {
-    /// Installs or upgrades the schema, safely from any number of replicas. Then it builds the guards'
-    /// indexes that are missing or invalid, without blocking writers.
+    /// Installs or upgrades the schema, safely from any number of replicas. Then it
+    /// [stores the settings](Self::store_settings), and builds the indexes that are missing or invalid,
+    /// without blocking writers.
     ///
     /// The engine's own schema is separate: see [`Schema::engine`]. A service with its own tables
     /// creates its two views first.
@@ -46,14 +49,21 @@ impl Batches {
         }
         let migrated = self.schema().migrate(pool).await?;
         let mut report = MigrationReport { applied: migrated.applied.clone(), ..MigrationReport::default() };
+        self.store_settings(migrated.connection()).await?;
         indexes::ensure(self, migrated.connection(), &mut report).await?;
         Ok(report)
     }
 
-    /// The SQL that takes the schema from version `installed` (0 for none) to this release. It builds
-    /// no index on a service's own tables.
+    /// The SQL that takes the schema from version `installed` (0 for none) to this release, and stores
+    /// the settings. It builds no index on a service's own tables, or on a table that has rows.
     pub fn sql(&self, installed: i32) -> String {
-        self.schema().sql(installed)
+        format!("{}\n{};\n", self.schema().sql(installed), self.settings_statement())
+    }
+
+    /// Stores the maximum expiry, the flags and `erase_after` in the database, where they bind every
+    /// caller. On a standby it does nothing.
+    pub async fn store_settings(&self, db: &Client) -> Result<()> {
+        Ok(db.batch_execute(&self.settings_statement()).await?)
     }
 
     /// Fails, naming the command to run, unless the installed version is this release's.
@@ -61,12 +71,33 @@ impl Batches {
         self.schema().require(db).await
     }
 
+    fn settings_statement(&self) -> String {
+        let (config, (archive, templates)) = (&self.config, self.partitioned_tables());
+        format!(
+            "SELECT {}.store_settings({}, {}, {}, {}, {}, {})",
+            self.names.schema,
+            config.max_expiry_seconds,
+            config.retires(),
+            config.erase_after.as_secs_f64(),
+            config.clock.now().is_some(),
+            escape_literal(&archive),
+            escape_literal(&templates),
+        )
+    }
+
     fn schema(&self) -> Schema {
-        let first = match self.config.own_tables {
-            Some(_) => ("V1__checks", self.names.place(CHECKS)),
-            None => ("V1__batches", self.names.place(&[TABLES, CHECKS, WRITERS, READERS, SWEEPS].join("\n"))),
+        let migrations = match self.config.own_tables {
+            Some(_) => [("V1__checks", parts!("V1": "checks")), ("V2__settings", parts!("V2": "settings", "checks"))],
+            None => [
+                ("V1__batches", parts!("V1": "tables", "checks", "writers", "readers", "sweeps")),
+                (
+                    "V2__leases",
+                    parts!("V2": "tables", "settings", "checks", "host_columns", "writers", "deletion", "leases", "readers", "sweeps"),
+                ),
+            ],
         };
-        Schema::new(self.names.schema.clone(), &[first]).expect("the migrations are named well")
+        let migrations = migrations.map(|(name, sql)| (name, self.names.place(&sql)));
+        Schema::new(self.names.schema.clone(), &migrations).expect("the migrations are named well")
     }
 
     async fn require_views(&self, db: &Client) -> Result<()> {

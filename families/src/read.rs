@@ -3,17 +3,44 @@
 use tokio_postgres::types::Type;
 use tokio_postgres::{Row, Transaction};
 
+use crate::call::Parameters;
 use crate::{Answer, Batch, BatchError, BatchId, Batches, Counts, File, FileId, Line, Page, Request};
 
 impl Batches {
     /// A file's record, which outlives its content.
     pub async fn file(&self, transaction: &Transaction<'_>, file: FileId) -> Result<File, BatchError> {
-        self.call_for_file(transaction, "SELECT * FROM batch.read_file($1)", &[(&file.0, Type::INT8)]).await
+        self.call_for_file(transaction, "batch.read_file($1)", &[(&file.0, Type::INT8)]).await
     }
 
     /// A batch's record, which outlives its results.
     pub async fn batch(&self, transaction: &Transaction<'_>, batch: BatchId) -> Result<Batch, BatchError> {
-        self.call_for_batch(transaction, "SELECT * FROM batch.read_batch($1)", &[(&batch.0, Type::INT8)]).await
+        self.call_for_batch(transaction, "batch.read_batch($1)", &[(&batch.0, Type::INT8)]).await
+    }
+
+    /// An owner's files, newest first: 1 to 100,000 of those before the last one of the page before.
+    pub async fn list_files(
+        &self,
+        transaction: &Transaction<'_>,
+        owner: &str,
+        before: Option<FileId>,
+        size: i32,
+    ) -> Result<Vec<File>, BatchError> {
+        let parameters: Parameters =
+            &[(&owner, Type::TEXT), (&before.map(|file| file.0), Type::INT8), (&size, Type::INT4)];
+        self.call_for_files(transaction, "batch.list_files($1, $2, $3)", parameters).await
+    }
+
+    /// An owner's batches, as [`list_files`](Self::list_files) pages their files.
+    pub async fn list_batches(
+        &self,
+        transaction: &Transaction<'_>,
+        owner: &str,
+        before: Option<BatchId>,
+        size: i32,
+    ) -> Result<Vec<Batch>, BatchError> {
+        let parameters: Parameters =
+            &[(&owner, Type::TEXT), (&before.map(|batch| batch.0), Type::INT8), (&size, Type::INT4)];
+        self.call_for_batches(transaction, "batch.list_batches($1, $2, $3)", parameters).await
     }
 
     /// A page of a file's lines. It is empty only past the last line.
@@ -26,7 +53,8 @@ impl Batches {
         self.page(transaction, "SELECT * FROM batch.read_lines($1, $2, $3)", file.0, page, line).await
     }
 
-    /// A page of the lines that an unfinished batch has yet to answer.
+    /// A page of the lines that an unfinished batch has yet to answer. It leases none: several
+    /// workers use [`claim`](Self::claim).
     pub async fn pending(
         &self,
         transaction: &Transaction<'_>,

@@ -1,5 +1,6 @@
 //! What the writer side takes and returns.
 
+use pgretire::Moment;
 use time::OffsetDateTime;
 use tokio_postgres::Row;
 
@@ -21,18 +22,26 @@ pub struct Upload<'a> {
     pub expiry_seconds: Option<i64>,
     /// The key of an object stored elsewhere, which goes when the file does. Each key is accepted once.
     pub object_key: Option<&'a str>,
+    /// Whether batches can start on it at once. Default: yes.
+    pub complete: bool,
 }
 
 impl<'a> Upload<'a> {
     /// An upload with the longest expiry and no stored object.
     pub fn by(owner: &'a str) -> Self {
-        Self { owner, expiry_seconds: None, object_key: None }
+        Self { owner, expiry_seconds: None, object_key: None, complete: true }
     }
 
     /// Sets [`expiry_seconds`](#structfield.expiry_seconds).
     #[must_use]
     pub fn expiry_seconds(self, expiry_seconds: i64) -> Self {
         Self { expiry_seconds: Some(expiry_seconds), ..self }
+    }
+
+    /// No batch can start on the file before [`complete_upload`](crate::Batches::complete_upload).
+    #[must_use]
+    pub fn in_parts(self) -> Self {
+        Self { complete: false, ..self }
     }
 
     /// Sets [`object_key`](#structfield.object_key).
@@ -58,6 +67,8 @@ pub struct File {
     pub lines: i32,
     /// The key of its stored object, until that is handed to the outbox.
     pub object_key: Option<String>,
+    /// False while an upload in parts is under way.
+    pub complete: bool,
 }
 
 impl File {
@@ -69,6 +80,7 @@ impl File {
             expires_at: row.get("expires_at"),
             lines: row.get("lines"),
             object_key: row.get("object_key"),
+            complete: row.get("upload_complete"),
         }
     }
 }
@@ -97,9 +109,21 @@ pub struct Batch {
     pub finished_at: Option<OffsetDateTime>,
     /// The start of its archive week, once it has one. It never changes.
     pub archive_bucket: Option<OffsetDateTime>,
+    /// Its results stay at least until then, unless it is deleted. `None` if no engine has created its week.
+    pub kept_until: Option<Moment>,
 }
 
 impl Batch {
+    /// How many requests have no answer.
+    pub fn unanswered(&self) -> i32 {
+        self.lines - self.succeeded - self.failed
+    }
+
+    /// Whether it finished before every request had an answer.
+    pub fn is_cancelled(&self) -> bool {
+        self.finished_at.is_some() && self.unanswered() > 0
+    }
+
     pub(crate) fn from_row(row: &Row) -> Self {
         Self {
             id: BatchId(row.get("id")),
@@ -112,6 +136,7 @@ impl Batch {
             failed: row.get("failed"),
             finished_at: row.get("counts_frozen_at"),
             archive_bucket: row.get("archive_bucket"),
+            kept_until: row.get("kept_until"),
         }
     }
 }
@@ -140,7 +165,7 @@ pub enum Answer {
 pub struct Request {
     /// The line of the file that it runs.
     pub line: i32,
-    /// Its answer, unless it has none yet or the batch finished without one.
+    /// Its answer, unless it has none yet or the batch was cancelled.
     pub answer: Option<Answer>,
 }
 

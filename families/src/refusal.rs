@@ -61,14 +61,21 @@ refusals! {
     UnknownFile, "unknown_file", "there is no such file";
     FileDeleted, "file_deleted", "the file has been deleted";
     EmptyFile, "empty_file", "the file has no lines";
+    UploadIncomplete, "upload_incomplete", "the upload of the file is not complete";
     UnknownBatch, "unknown_batch", "there is no such batch";
     BatchDeleted, "batch_deleted", "the batch has been deleted";
     BatchFinished, "batch_finished", "the batch has finished";
     BatchUnfinished, "batch_unfinished", "the batch has not finished";
+    RequestsPending, "requests_pending", "the batch has requests without an answer; cancel it to end it early";
+    LeaseLost, "lease_lost", "the request was retried, answered or claimed again since it was leased";
+    LeaseOutOfRange, "lease_out_of_range", "a lease lasts at most 7 days";
+    NotDeleted, "not_deleted", "it has not been deleted";
+    PastUndeleteWindow, "past_undelete_window", "it is too late to undo the deletion";
+    OnHold, "on_hold", "the results are under a legal hold, and a retry would erase them";
     UnknownRequest, "unknown_request", "a retry must name at least one line, and only lines of the batch";
     RequestNotPending, "request_not_pending", "an answer is for a line that is not waiting for one";
     ExpiryOutOfRange, "expiry_out_of_range", "the expiry must be positive and at most the service's maximum";
-    PageOutOfRange, "page_out_of_range", "a page holds 1 to 100,000 lines, and starts after line 0 or later";
+    PageOutOfRange, "page_out_of_range", "a page or a claim holds 1 to 100,000 items, and a page starts after line 0 or later";
     InvalidText, "invalid_text", "text may hold no NUL, and an owner or an object key has 1 to 1,024 bytes";
     ObjectKeyInUse, "object_key_in_use", "another file has or had the same stored object";
     InputRetiring, "input_retiring", "the file has expired and its content is being removed";
@@ -77,5 +84,6 @@ refusals! {
     ResultsExpired, "results_expired", "the batch has expired and its results are gone";
     PastRetryCutoff, "past_retry_cutoff", "the batch or its file is too close to expiry for a retry";
     WeekMissing, "week_missing", "no partition is registered for the week; `pgretire run` creates them";
+    SettingsMissing, "settings_missing", "the database holds no settings; `pgretire migrate` stores them";
     RowsMissing, "rows_missing", "rows are missing from a week that pgretire has not retired";
 }

@@ -65,11 +65,12 @@ impl Kind {
         Ok(self.rows(db, sql, parameters).await?.iter().map(|row| row.get(0)).collect())
     }
 
-    /// Reads the number of items and, if there is a second column, how many of them are held.
+    /// Reads the number of items and, from further columns, how many are held and when the first was due.
     async fn count(&self, db: &ClientWrapper, sql: &str, parameters: Parameters<'_>) -> Result<Counted, BoxError> {
         let row = self.row(db, sql, parameters).await?;
         let held = if row.len() > 1 { number(&row, 1) } else { 0 };
-        Ok(Counted::default().due(number(&row, 0) - held).held(held))
+        let due_since = if row.len() > 2 { row.get(2) } else { None };
+        Ok(Counted::default().due(number(&row, 0) - held).held(held).due_since(due_since))
     }
 
     /// Runs a step, which takes an id, a number of lines and `more`, on one object after another

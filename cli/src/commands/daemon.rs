@@ -54,7 +54,7 @@ async fn validate_once_reachable(service: &Service) -> Result<Mistakes> {
     // The library's own errors decide whether to wait. Any other ends the waiting.
     let validate = || async {
         service
-            .validate()
+            .prepare_to_run()
             .await
             .map_or_else(|error| error.downcast().map_or_else(|other| Ok(Err(other)), Err), |found| Ok(Ok(found)))
     };

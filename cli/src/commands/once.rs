@@ -50,7 +50,7 @@ pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
 /// The sweeps come second: archiving needs its partitions, and a dropped week leaves work for them.
 /// Also returns whether a part of the config file was left out.
 async fn work(service: &Service, args: &Run, news: mpsc::Sender<News>) -> Result<(Summary, Vec<SweepTally>, bool)> {
-    let mistakes = service.validate().await?;
+    let mistakes = service.prepare_to_run().await?;
     mistakes.warn();
     let summary = service.engine.run_once(args.timeout, |event| drop(news.send(News::Family(event.clone())))).await?;
     let pass = service.sweeper.run_once(args.timeout, |tally| drop(news.send(News::Sweep(tally.clone())))).await?;

@@ -16,6 +16,7 @@ const KEYS: &[&str] = &[
     "brake",
     "premake",
     "archive_after",
+    "erase_after",
     "recount_every",
     "find_orphans_every",
     "own_tables",
@@ -39,6 +40,7 @@ pub(super) fn read(section: &Section<'_>) -> Result<BatchService> {
     config.brake = section.flag("brake")?.unwrap_or(config.brake);
     config.premake = section.number("premake", "0 to 1,000")?.unwrap_or(config.premake);
     config.archive_after = section.duration("archive_after")?.unwrap_or(config.archive_after);
+    config.erase_after = section.duration("erase_after")?.unwrap_or(config.erase_after);
     config.recount_every = section.duration("recount_every")?.unwrap_or(config.recount_every);
     config.find_orphans_every = section.duration("find_orphans_every")?.unwrap_or(config.find_orphans_every);
     config.own_tables = section.section("own_tables", own_tables)?;

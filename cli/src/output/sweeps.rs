@@ -18,16 +18,35 @@ pub fn describe(backlogs: &[Backlog], now: Moment) -> String {
         };
         let due = backlog.counted.as_ref().map_or("?".to_owned(), |counted| HumanCount(counted.due).to_string());
         let swept = backlog.swept_at.map_or("never".to_owned(), |at| format!("{} ago", span(now.since(at))));
-        [printable(&backlog.name).into_owned(), flag.to_owned(), due, swept, printable(&remarks(backlog)).into_owned()]
+        [
+            printable(&backlog.name).into_owned(),
+            flag.to_owned(),
+            due,
+            swept,
+            took(backlog).unwrap_or_default(),
+            printable(&remarks(backlog)).into_owned(),
+        ]
     });
-    format!("Sweeps\n{}", table::render(["sweep", "enabled", "backlog", "last swept", ""], rows))
+    format!("Sweeps\n{}", table::render(["sweep", "enabled", "backlog", "last swept", "took", ""], rows))
+}
+
+/// How long the latest walk of each sweep took, as `check` shows it.
+pub fn durations(backlogs: &[Backlog]) -> String {
+    let row = |backlog: &Backlog| Some([printable(&backlog.name).into_owned(), took(backlog)?]);
+    let rows: Vec<_> = backlogs.iter().filter_map(row).collect();
+    if rows.is_empty() { String::new() } else { format!("\n{}", table::render(["sweep", "took"], rows)) }
+}
+
+fn took(backlog: &Backlog) -> Option<String> {
+    backlog.walk_seconds.map(|seconds| format!("{seconds:.1} s"))
 }
 
 fn remarks(backlog: &Backlog) -> String {
-    let Counted { held, failing, parked, cause, .. } = backlog.counted.clone().unwrap_or_default();
+    let Counted { held, failing, parked, cause, due_since, .. } = backlog.counted.clone().unwrap_or_default();
     let counts = [(held, "under a legal hold"), (failing, "failing"), (parked, "parked until `pgretire requeue`")];
     let counts =
         counts.into_iter().filter(|&(count, _)| count > 0).map(|(count, what)| format!("{} {what}", HumanCount(count)));
     let hold = backlog.hold.as_ref().map(|note| format!("legal hold: {note}"));
-    counts.chain(cause).chain(hold).chain(backlog.trouble.clone()).collect::<Vec<_>>().join("; ")
+    let oldest = due_since.map(|since| format!("due since {since}"));
+    counts.chain(oldest).chain(cause).chain(hold).chain(backlog.trouble.clone()).collect::<Vec<_>>().join("; ")
 }

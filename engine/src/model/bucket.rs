@@ -19,6 +19,13 @@ pub struct Bucket {
     pub parent: TableName,
 }
 
+impl Bucket {
+    /// A bucket to give a guard or a completion step in a test.
+    pub fn new(parent: TableName, table: TableName, bounds: Bounds) -> Self {
+        Self { bounds, table, parent }
+    }
+}
+
 /// Where a bucket is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -108,7 +108,7 @@ impl Sweep for Queue {
     async fn backlog(&self, db: &ClientWrapper, _now: OffsetDateTime) -> Result<Counted, BoxError> {
         let row = &query(db, sql!("outbox/items_count"), &[&self.queue(), &self.rules.destroys]).await?[0];
         let [due, held, failing, parked] = ["due", "held", "failing", "parked"].map(|column| count(row, column));
-        Ok(Counted { due, held, failing, parked, cause: row.get("cause") })
+        Ok(Counted { due, held, failing, parked, cause: row.get("cause"), due_since: None })
     }
 
     fn check(&self) -> Result<(), ConfigError> {

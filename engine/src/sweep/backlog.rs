@@ -1,6 +1,7 @@
 //! Counting what waits, for `plan`, `status`, `check` and the gauges.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use deadpool_postgres::ClientWrapper;
 use metrics::gauge;
@@ -28,6 +29,8 @@ pub struct Counted {
     pub parked: u64,
     /// Why one of the failing or parked items failed.
     pub cause: Option<String>,
+    /// When the oldest of the due and held items became due, for a kind whose work has a deadline.
+    pub due_since: Option<Moment>,
 }
 
 impl Counted {
@@ -53,6 +56,12 @@ impl Counted {
     #[must_use]
     pub fn parked(self, parked: u64) -> Self {
         Self { parked, ..self }
+    }
+
+    /// Sets [`due_since`](#structfield.due_since).
+    #[must_use]
+    pub fn due_since(self, due_since: Option<Moment>) -> Self {
+        Self { due_since, ..self }
     }
 
     /// Sets [`cause`](#structfield.cause).
@@ -86,33 +95,63 @@ pub struct Backlog {
     pub trouble: Option<String>,
     /// When a sweeper last worked on it.
     pub swept_at: Option<Moment>,
+    /// How long its latest walk took, or has taken so far.
+    pub walk_seconds: Option<f64>,
+    /// The longest that it rests between walks.
     #[serde(skip)]
-    cadence: Cadence,
+    rest: Duration,
+    #[serde(skip)]
+    counted_at: Moment,
+}
+
+impl Backlog {
+    /// Finds whether the kind fails, has items that fail, are parked or are overdue, or has a backlog
+    /// that nobody works on.
+    pub fn findings(&self, tolerance: Tolerance) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut find = |kind, message| findings.push(Finding { family: self.name.clone(), kind, message });
+        if let Some(trouble) = &self.trouble {
+            find(FindingKind::Refused, trouble.clone());
+        }
+        let Counted { due, held, failing, parked, cause, due_since } = self.counted.clone().unwrap_or_default();
+        let (cause, now) = (cause.unwrap_or_default(), self.counted_at);
+        if parked > 0 {
+            find(FindingKind::Overdue, format!("{parked} parked: {cause}; mend that, then run `pgretire requeue`"));
+        }
+        if failing > 0 && self.enabled {
+            find(FindingKind::Overdue, format!("{failing} failing: {cause}; they are tried again by themselves"));
+        }
+        if let Some(since) = due_since.filter(|since| *since + tolerance.overdue < now) {
+            let remedy = match held {
+                0 => "look for a long transaction, or a week that stays fenced".to_owned(),
+                _ => format!("{held} of them are under a legal hold"),
+            };
+            find(FindingKind::Overdue, format!("{} left, the oldest due since {since}; {remedy}", due + held));
+        }
+        // A time in the future was written under a wrong clock, and a running sweeper would have replaced it.
+        let silent =
+            self.swept_at.is_none_or(|at| at + self.rest + tolerance.silence < now || now + tolerance.silence < at);
+        if due > 0 && silent && (self.enabled || !self.configured) {
+            let remedy = if self.configured { "start `pgretire run`" } else { "start the program that handles it" };
+            find(FindingKind::Silence, format!("{due} waiting, and no sweeper has worked on it lately; {remedy}"));
+        }
+        findings
+    }
 }
 
 impl Sweeper {
     /// Counts every kind, enabled or not, then every other queue that has items, and sets the
     /// backlog gauges. It writes nothing, and works before `migrate` and on a standby.
     pub async fn backlogs(&self) -> Result<Vec<Backlog>> {
-        Ok(self.count_and_publish().await?.1)
-    }
-
-    /// Finds kinds that fail, items that fail or are parked, and backlogs that nobody works on.
-    pub async fn check(&self, tolerance: Tolerance) -> Result<Vec<Finding>> {
-        let (now, backlogs) = self.count_and_publish().await?;
-        Ok(backlogs.iter().flat_map(|backlog| self.findings(backlog, now, tolerance)).collect())
-    }
-
-    async fn count_and_publish(&self) -> Result<(OffsetDateTime, Vec<Backlog>)> {
         let count = async {
             let db = self.connect().await?;
             db.unless_silent(self.silence(), self.count_all(&db)).await
         };
         let counted = count.await;
         match &counted {
-            Ok((_, backlogs)) => {
+            Ok(backlogs) => {
                 for backlog in backlogs.iter().filter(|backlog| backlog.configured) {
-                    set_gauges(&backlog.name, backlog.counted.as_ref());
+                    set_gauges(&backlog.name, Some(backlog));
                 }
             }
             Err(_) => self.sweeps.iter().for_each(|sweep| set_gauges(sweep.name(), None)),
@@ -120,7 +159,12 @@ impl Sweeper {
         counted
     }
 
-    async fn count_all(&self, db: &ClientWrapper) -> Result<(OffsetDateTime, Vec<Backlog>)> {
+    /// The [findings](Backlog::findings) of every backlog.
+    pub async fn check(&self, tolerance: Tolerance) -> Result<Vec<Finding>> {
+        Ok(self.backlogs().await?.iter().flat_map(|backlog| backlog.findings(tolerance)).collect())
+    }
+
+    async fn count_all(&self, db: &ClientWrapper) -> Result<Vec<Backlog>> {
         db.batch_execute("SET default_transaction_read_only = on").await?;
         let now = query(db, "SELECT coalesce($1, now())", &[&self.settings.clock.now()]).await?[0].get(0);
         let migrated = match Schema::engine().require(db).await {
@@ -129,43 +173,26 @@ impl Sweeper {
         };
         let mut backlogs = Vec::new();
         for sweep in &self.sweeps {
-            backlogs.push(count_one(db, sweep.as_ref(), now, migrated).await?);
+            backlogs.push(count_one(db, sweep.as_ref(), now, migrated, self.settings.pause).await?);
         }
         let queues: Vec<Arc<dyn Sweep>> = if migrated { outbox::stored_queues(db).await? } else { Vec::new() };
         for queue in queues.iter().filter(|queue| self.sweeps.iter().all(|sweep| sweep.name() != queue.name())) {
-            backlogs.push(Backlog { configured: false, ..count_one(db, queue.as_ref(), now, migrated).await? });
+            backlogs.push(Backlog {
+                configured: false,
+                ..count_one(db, queue.as_ref(), now, migrated, self.settings.pause).await?
+            });
         }
-        Ok((now, backlogs))
-    }
-
-    fn findings(&self, backlog: &Backlog, now: OffsetDateTime, tolerance: Tolerance) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        let mut find = |kind, message| findings.push(Finding { family: backlog.name.clone(), kind, message });
-        if let Some(trouble) = &backlog.trouble {
-            find(FindingKind::Refused, trouble.clone());
-        }
-        let Counted { due, failing, parked, cause, .. } = backlog.counted.clone().unwrap_or_default();
-        let cause = cause.unwrap_or_default();
-        if parked > 0 {
-            find(FindingKind::Overdue, format!("{parked} parked: {cause}; mend that, then run `pgretire requeue`"));
-        }
-        if failing > 0 && backlog.enabled {
-            find(FindingKind::Overdue, format!("{failing} failing: {cause}; they are tried again by themselves"));
-        }
-        let rest = if let Cadence::Every(interval) = backlog.cadence { interval } else { self.settings.pause };
-        // A time in the future was written under a wrong clock, and a running sweeper would have replaced it.
-        let now = Moment::from(now);
-        let silent =
-            backlog.swept_at.is_none_or(|at| at + rest + tolerance.silence < now || now + tolerance.silence < at);
-        if due > 0 && silent && (backlog.enabled || !backlog.configured) {
-            let remedy = if backlog.configured { "start `pgretire run`" } else { "start the program that handles it" };
-            find(FindingKind::Silence, format!("{due} waiting, and no sweeper has worked on it lately; {remedy}"));
-        }
-        findings
+        Ok(backlogs)
     }
 }
 
-async fn count_one(db: &ClientWrapper, sweep: &dyn Sweep, now: OffsetDateTime, migrated: bool) -> Result<Backlog> {
+async fn count_one(
+    db: &ClientWrapper,
+    sweep: &dyn Sweep,
+    now: OffsetDateTime,
+    migrated: bool,
+    pause: Duration,
+) -> Result<Backlog> {
     let rules = sweep.rules();
     db.batch_execute("BEGIN").await?;
     let counted = async {
@@ -185,11 +212,14 @@ async fn count_one(db: &ClientWrapper, sweep: &dyn Sweep, now: OffsetDateTime, m
         counted: counted.ok(),
         hold: None,
         swept_at: None,
-        cadence: rules.cadence,
+        walk_seconds: None,
+        rest: if let Cadence::Every(interval) = rules.cadence { interval } else { pause },
+        counted_at: now.into(),
     };
     if migrated {
         let row = &query(db, sql!("sweep/kind_describe"), &[&sweep.name()]).await?[0];
         backlog.swept_at = row.get("turned_at");
+        backlog.walk_seconds = row.get::<_, Option<f64>>("walk_seconds").filter(|seconds| *seconds >= 0.0);
         backlog.hold = row.get::<_, Option<String>>("hold").filter(|_| rules.destroys);
         backlog.trouble = backlog.trouble.or(row.get::<_, Option<String>>("trouble").filter(|_| rules.enabled));
         if let Some(counted) = &mut backlog.counted {
@@ -202,11 +232,17 @@ async fn count_one(db: &ClientWrapper, sweep: &dyn Sweep, now: OffsetDateTime, m
     Ok(backlog)
 }
 
-fn set_gauges(name: &str, counted: Option<&Counted>) {
-    let set = |gauge: &'static str, count: fn(&Counted) -> u64| {
-        gauge!(gauge, "sweep" => name.to_owned()).set(counted.map_or(f64::NAN, |counted| count(counted) as f64));
+fn set_gauges(name: &str, backlog: Option<&Backlog>) {
+    let set = |gauge: &'static str, value: Option<f64>| {
+        gauge!(gauge, "sweep" => name.to_owned()).set(value.unwrap_or(f64::NAN));
     };
-    set("pgretire_sweep_backlog", |counted| counted.due);
-    set("pgretire_sweep_failing_items", |counted| counted.failing);
-    set("pgretire_sweep_parked_items", |counted| counted.parked);
+    let counted = backlog.and_then(|backlog| backlog.counted.as_ref());
+    set("pgretire_sweep_backlog", counted.map(|counted| counted.due as f64));
+    set("pgretire_sweep_failing_items", counted.map(|counted| counted.failing as f64));
+    set("pgretire_sweep_parked_items", counted.map(|counted| counted.parked as f64));
+    let overdue = backlog
+        .zip(counted)
+        .map(|(backlog, counted)| counted.due_since.map_or(0.0, |since| backlog.counted_at.since(since).as_secs_f64()));
+    set("pgretire_sweep_overdue_seconds", overdue);
+    set("pgretire_sweep_walk_seconds", backlog.and_then(|backlog| backlog.walk_seconds));
 }

@@ -1,4 +1,5 @@
 //! How many keys a kind's next page takes: all that it may, or fewer to isolate a failing key.
+//! And how many rows its next chunk takes.
 
 /// Halves its way through a page that failed, then grows back.
 #[derive(Debug)]
@@ -43,6 +44,35 @@ impl PageLimit {
     /// The kind had room for only `keys` of its page, so reading many more is a waste.
     pub(super) fn shrink_to(&mut self, keys: usize) {
         self.limit = self.limit.min(keys * 2);
+    }
+}
+
+/// Shrinks after a time-out, and grows back after quick turns that used it up.
+#[derive(Debug)]
+pub(super) struct ChunkLimit {
+    full: u32,
+    rows: u32,
+}
+
+impl ChunkLimit {
+    pub(super) fn new(full: u32) -> Self {
+        Self { full, rows: full }
+    }
+
+    pub(super) fn get(&self) -> u32 {
+        self.rows
+    }
+
+    /// Returns whether it could.
+    pub(super) fn shrink(&mut self) -> bool {
+        let smaller = self.rows.div_ceil(4);
+        std::mem::replace(&mut self.rows, smaller) > smaller
+    }
+
+    pub(super) fn quickly_changed(&mut self, rows: u64) {
+        if rows >= self.rows.into() {
+            self.rows = (self.rows * 4).min(self.full);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use metrics::gauge;
 use tokio::time::sleep;
 use tokio_postgres::error::SqlState;
 
-use super::page_limit::PageLimit;
+use super::page_limit::{ChunkLimit, PageLimit};
 use super::transaction::{Outcome, PageTransaction, PassState};
 use super::{Cadence, Pass, Sweep, SweepSettings, SweepTally, catch_panic};
 use crate::db::{Connection, query};
@@ -28,13 +28,15 @@ pub(super) struct SweeperState {
 pub(super) struct Kind {
     pub(super) sweep: Arc<dyn Sweep>,
     page_limit: PageLimit,
+    chunk_limit: ChunkLimit,
     /// When the kind as a whole last failed, and how long `run` leaves it out since.
     failed: Option<(Instant, Duration)>,
 }
 
 impl Kind {
     pub(super) fn new(sweep: Arc<dyn Sweep>, settings: &SweepSettings) -> Self {
-        Self { page_limit: PageLimit::new(sweep.rules().full_page(settings) as usize), sweep, failed: None }
+        let page_limit = PageLimit::new(sweep.rules().full_page(settings) as usize);
+        Self { sweep, page_limit, chunk_limit: ChunkLimit::new(settings.page_size), failed: None }
     }
 }
 
@@ -106,10 +108,11 @@ impl Scheduler<'_> {
     /// Returns `None` if the kind as a whole failed.
     async fn run_transaction(&mut self, index: usize, pass_state: &mut PassState) -> Result<Option<Outcome>> {
         let (db, settings, skip_pause) = (self.db, self.settings, matches!(self.caller, Caller::RunOnce(_)));
-        let Kind { sweep, page_limit, failed } = &mut self.state.kinds[index];
+        let Kind { sweep, page_limit, chunk_limit, failed } = &mut self.state.kinds[index];
         let tally = &mut self.pass.sweeps[index];
         let (sweep, rules) = (sweep.as_ref(), sweep.rules());
-        let transaction = PageTransaction { db, settings, sweep, rules, page_limit, pass_state, skip_pause };
+        let transaction =
+            PageTransaction { db, settings, sweep, rules, page_limit, chunk_limit, pass_state, skip_pause };
         let outcome = catch_panic(transaction.run()).await;
         gauge!("pgretire_sweep_failing", "sweep" => tally.name.clone()).set(u8::from(outcome.is_err()));
         tally.unfinished = !matches!(outcome, Ok(Outcome::Idle(_) | Outcome::Held(_)));

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use deadpool_postgres::ClientWrapper;
 use time::OffsetDateTime;
+use tokio_postgres::error::SqlState;
 
-use super::page_limit::PageLimit;
+use super::page_limit::{ChunkLimit, PageLimit};
 use super::progress::Progress;
 use super::savepoint::{self, RolledBack};
 use super::{Cadence, Sweep, SweepRules, SweepSettings, Swept, Walk};
@@ -41,6 +42,7 @@ pub(super) struct PageTransaction<'a> {
     pub(super) sweep: &'a dyn Sweep,
     pub(super) rules: SweepRules,
     pub(super) page_limit: &'a mut PageLimit,
+    pub(super) chunk_limit: &'a mut ChunkLimit,
     pub(super) pass_state: &'a mut PassState,
     /// Starts a walk without waiting out the pause.
     pub(super) skip_pause: bool,
@@ -131,6 +133,7 @@ impl PageTransaction<'_> {
         let swept = match self.process(&progress, &self.walk(&progress), &keys).await? {
             Ok(swept) => swept,
             Err(RolledBack::Retiring) => Swept::default().waiting(1),
+            Err(reason) if self.shrinks_chunk(&reason) => return Ok(Outcome::Worked(Swept::default())),
             Err(reason) => return self.put_off(&keys[0], reason).await,
         };
         query(self.db, sql!("sweep/failure_clear"), &[&self.sweep.name(), &keys[0]]).await?;
@@ -158,24 +161,31 @@ impl PageTransaction<'_> {
 
         let processed =
             if keys.is_empty() { Ok(Swept::default()) } else { self.process(&progress, &walk, &keys).await? };
+        let smaller_chunk = processed.as_ref().is_err_and(|reason| self.shrinks_chunk(reason));
         let outcome = match processed {
             Ok(swept) => {
+                let quick = began.elapsed() < self.settings.statement_timeout / 8;
+                if quick {
+                    self.chunk_limit.quickly_changed(swept.rows);
+                }
                 progress.more |= swept.more;
                 match swept.reached.filter(|reached| (1..keys.len()).contains(reached)) {
                     Some(reached) => {
                         progress.after = Some(keys.swap_remove(reached - 1));
                         self.page_limit.shrink_to(reached);
                     }
-                    None => self.page_limit.advanced(limit, began.elapsed() < self.settings.statement_timeout / 8),
+                    None => self.page_limit.advanced(limit, quick),
                 }
                 Outcome::Worked(swept)
             }
-            Err(reason) if keys.len() == 1 => {
+            Err(reason) if keys.len() == 1 && !smaller_chunk => {
                 self.page_limit.isolated();
                 self.put_off(&keys[0], reason).await?
             }
             Err(_) => {
-                self.page_limit.halve(examined.min(limit));
+                if !smaller_chunk {
+                    self.page_limit.halve(examined.min(limit));
+                }
                 // Also at the start of a walk, the next turn must carry on.
                 (progress.after, progress.more) = (walk.after.clone(), progress.more || walk.after.is_none());
                 Outcome::Worked(Swept::default())
@@ -187,6 +197,11 @@ impl PageTransaction<'_> {
 
     async fn process(&self, progress: &Progress, walk: &Walk, keys: &[String]) -> Result<Result<Swept, RolledBack>> {
         savepoint::process(self.db, self.sweep, walk, keys, self.rules.destroys && progress.any_hold).await
+    }
+
+    fn shrinks_chunk(&mut self, reason: &RolledBack) -> bool {
+        let timed_out = matches!(reason, RolledBack::Failed(error) if error.code() == Some(&SqlState::QUERY_CANCELED));
+        self.rules.chunked && timed_out && self.chunk_limit.shrink()
     }
 
     /// A retirement is soon over, so the next walk meets that key. Walks skip the others until their retry.
@@ -215,7 +230,7 @@ impl PageTransaction<'_> {
         Walk {
             after: progress.after.clone(),
             limit: self.page_limit.get() as i64,
-            chunk: self.settings.page_size.into(),
+            chunk: self.chunk_limit.get().into(),
             started_at: progress.started_at.unwrap_or(progress.now),
             now: progress.now,
             skipped: Vec::new(),

@@ -22,7 +22,7 @@ impl Sweep for Archiving {
     fn rules(&self) -> SweepRules {
         // A retry waits for a turn that has its batch, so pages are short. The step that discards
         // expired requests pins the holds itself.
-        SweepRules::default().enabled(true).page_size(20).destroys(false)
+        SweepRules::default().enabled(true).page_size(20).chunked(true).destroys(false)
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {

@@ -16,14 +16,14 @@ pub(super) struct Statements {
 
 pub(super) const BATCHES: Statements = Statements {
     page: sql!("sweep/deleted_batches_page"),
-    empty: "SELECT * FROM batch.empty_batch($1, $2)",
+    empty: "SELECT * FROM batch.empty_batch($1, $2, $3)",
     finalize: "SELECT batch.finalize_batches($1, $2)",
     count: sql!("sweep/deleted_batches_count"),
 };
 
 pub(super) const FILES: Statements = Statements {
     page: sql!("sweep/deleted_files_page"),
-    empty: "SELECT * FROM batch.empty_file($1, $2)",
+    empty: "SELECT * FROM batch.empty_file($1, $2, $3)",
     finalize: "SELECT batch.finalize_files($1, $2)",
     count: sql!("sweep/deleted_files_count"),
 };
@@ -40,23 +40,23 @@ impl Sweep for Erasure {
     }
 
     fn rules(&self) -> SweepRules {
-        SweepRules::default().enabled(true).page_size(OWNERS_PER_TURN)
+        SweepRules::default().enabled(true).page_size(OWNERS_PER_TURN).chunked(true)
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
-        self.kind.keys(db, self.of.page, &[&walk.after, &walk.limit]).await
+        self.kind.keys(db, self.of.page, &[&walk.after, &walk.limit, &walk.now]).await
     }
 
     async fn process(&self, db: &ClientWrapper, walk: &Walk, keys: &[String]) -> Result<Swept, BoxError> {
         let (swept, emptied) =
-            self.kind.step_through(db, walk, keys.iter().map(String::as_str), self.of.empty, &[]).await?;
+            self.kind.step_through(db, walk, keys.iter().map(String::as_str), self.of.empty, &[&walk.now]).await?;
         // Last, because it locks counts that writers need. An owner whose row is taken waits a walk.
         let done = number(&self.kind.row(db, self.of.finalize, &[&emptied, &walk.now]).await?, 0);
         let waiting = swept.waiting + swept.done - done;
         Ok(swept.done(done).waiting(waiting))
     }
 
-    async fn backlog(&self, db: &ClientWrapper, _now: OffsetDateTime) -> Result<Counted, BoxError> {
-        self.kind.count(db, self.of.count, &[]).await
+    async fn backlog(&self, db: &ClientWrapper, now: OffsetDateTime) -> Result<Counted, BoxError> {
+        self.kind.count(db, self.of.count, &[&now]).await
     }
 }

@@ -1,4 +1,5 @@
--- The next $2 deleted files after the id $1.
+-- The next $2 deleted files after the id $1 whose window has ended by $3.
 SELECT d.id::text FROM batch.files d
-WHERE deleted_at IS NOT NULL AND erased_at IS NULL AND d.id > coalesce($1::text::bigint, 0)
+WHERE deleted_at IS NOT NULL AND erased_at IS NULL AND coalesce(erase_at <= $3::timestamptz, true)
+  AND d.id > coalesce($1::text::bigint, 0)
 ORDER BY d.id LIMIT $2

@@ -12,6 +12,7 @@ mod hazards;
 mod idle;
 mod measure;
 mod memory;
+mod queue;
 mod slow_link;
 mod stall;
 mod sweeps;
@@ -23,7 +24,7 @@ use pgretire_tests::{Options, binaries_with_extension, start_server};
 
 use crate::stall::Strain;
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "stall",
     "stall-updates",
     "stall-guard",
@@ -34,6 +35,7 @@ const PARTS: [&str; 13] = [
     "backlog",
     "admit",
     "batches",
+    "queue",
     "sweeps",
     "commands",
     "memory",
@@ -77,6 +79,7 @@ async fn main() {
             "backlog" => panels.push(backlog::run(&server).await),
             "admit" => admit::run(&server).await,
             "batches" => batches::run(&server).await,
+            "queue" => queue::run(&server).await,
             "sweeps" => sweeps::run(&server).await,
             "commands" => commands::run(&server).await,
             _ => memory::run(&server).await,

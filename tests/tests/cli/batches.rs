@@ -105,3 +105,20 @@ async fn a_missing_folder_stops_a_run_but_not_a_look() {
     site.pgretire("run --once").await.exits(2).says(&[":6: batches.objects.folder", "not a folder"]);
     site.pgretire("status").await.exits(0);
 }
+
+#[tokio::test]
+async fn a_run_stores_the_settings_and_check_shows_an_overdue_erasure_and_each_sweeps_duration() {
+    let site = Deployment::new().await;
+    site.configure(BATCHES);
+    site.maintain().await.exits(0);
+    site.configure(format!("{BATCHES}erase_after = '7 days'"));
+    site.pgretire("run --once").await.exits(0);
+    upload_and_delete(&site, "doomed").await;
+    assert!(site.value::<bool>("SELECT erase_at - deleted_at = '7 days' FROM batch.files").await);
+    site.pgretire("check").await.exits(0).says(&["batch_erase_files", " s"]);
+
+    site.run("UPDATE batch.files SET erase_at = now() - interval '2 days'").await;
+    site.pgretire("check").await.exits(3).says(&["batch_erase_files", "1 left", "due since"]);
+    let report = site.pgretire("check --json").await.json();
+    assert!(report["sweeps"][0]["walk_seconds"].is_number(), "{report}");
+}

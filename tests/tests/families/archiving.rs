@@ -82,3 +82,24 @@ async fn what_a_retry_left_live_is_discarded_once_the_week_has_gone_and_no_hold_
     assert_eq!((service.sweep(ARCHIVING).await.done, service.request_rows().await), (1, 0));
     assert_eq!(service.results(batch).await, Err(Refusal::ResultsExpired));
 }
+
+#[tokio::test]
+async fn a_chunk_that_times_out_shrinks_until_the_batch_is_archived() {
+    let service = Service::new().await;
+    let batch = service.finish(service.create(service.upload_lines(25).await).await).await;
+    service
+        .db
+        .run(
+            "CREATE FUNCTION too_slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                 IF (SELECT count(*) FROM moved) > 3 THEN RAISE query_canceled; END IF;
+                 RETURN NULL;
+             END $$;
+             CREATE TRIGGER too_slow AFTER DELETE ON batch.requests REFERENCING OLD TABLE AS moved
+             FOR EACH STATEMENT EXECUTE FUNCTION too_slow()",
+        )
+        .await;
+    service.set_clock(start() + time::Duration::DAY);
+    let tally = service.sweep(ARCHIVING).await;
+    assert_eq!((tally.done, tally.rows, tally.failed), (1, 25, 0));
+    assert_eq!(service.batch(batch).await.live_lines, 0);
+}

@@ -104,7 +104,7 @@ async fn a_retry_committed_while_the_claim_waits_stops_the_fence_of_either_week(
             let mut client = service.db.connect().await;
             let writer = begin(&mut client, level).await;
             let reopen = format!("UPDATE batch.batches SET counts_frozen_at = NULL WHERE id = {batch}");
-            writer.run(&format!("SELECT batch.check_retry({batch}, 86400, false); {reopen}")).await;
+            writer.run(&format!("SELECT batch.check_retry({batch}); {reopen}")).await;
             commit_under_the_claim(&service, family, writer).await;
         }
     }

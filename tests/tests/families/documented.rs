@@ -2,15 +2,19 @@
 
 #[expect(dead_code, reason = "its `main` reads the environment")]
 #[path = "../../../families/examples/batch_service.rs"]
-mod batch_service;
+pub mod batch_service;
 #[expect(dead_code, reason = "its `main` reads the environment")]
-#[path = "../../../families/examples/own_family.rs"]
-mod own_family;
+#[path = "../../../families/examples/own_family_test.rs"]
+mod own_family_test;
+#[expect(dead_code, reason = "its `main` reads the environment")]
+#[path = "../../../families/examples/sqlx_host.rs"]
+mod sqlx_host;
 
 use pgretire::{Clock, Engine, Schema, Settings};
 use pgretire_families::{Batches, OwnTables, Refusal, Upload};
 use pgretire_tests::{PgBouncer, Sql, TestDb, changed, connect, eventually, within_deadline};
 
+use self::own_family_test::own_family;
 use crate::service::*;
 
 const BATCHES: &str = include_str!("../../../docs/batches.md");
@@ -28,6 +32,7 @@ fn sql<const N: usize>(page: &str) -> [&str; N] {
 async fn install(db: &TestDb, own_tables: Option<OwnTables>) {
     let batches = Batches::new(changed(config(), |it| {
         it.own_tables = own_tables;
+        it.erase_after = std::time::Duration::from_secs(60);
         it.clock = Clock::default();
     }))
     .unwrap();
@@ -41,19 +46,23 @@ async fn application_role(db: &TestDb) -> String {
     let role = format!("{}_app", db.name());
     db.superuser().await.run(&format!("CREATE ROLE {role} LOGIN")).await;
     let ([_, on_engine], [_, on_families, _, _]) = (sql(EMBEDDING), sql(BATCHES));
-    db.run(&[on_engine, on_families].concat().replace("TO app", &format!("TO {role}"))).await;
+    // The families promise dates without that right.
+    let on_engine = on_engine.replace(", pgretire.keep_until(text, timestamptz, timestamptz)", "");
+    db.run(&[&on_engine, on_families].concat().replace("TO app", &format!("TO {role}"))).await;
     role
 }
 
 #[test]
 fn the_rust_on_the_pages_is_that_of_the_examples() {
-    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let words = |text: &str| text.replace("pub(crate) ", "").split_whitespace().collect::<Vec<_>>().join(" ");
     let examples = words(concat!(
         include_str!("../../../families/examples/batch_service.rs"),
         include_str!("../../../families/examples/own_family.rs"),
+        include_str!("../../../families/examples/own_family_test.rs"),
+        include_str!("../../../families/examples/sqlx_host.rs"),
     ));
     let shown = [blocks(BATCHES, "rust"), blocks(EMBEDDING, "rust")].concat();
-    assert_eq!(shown.len(), 3);
+    assert_eq!(shown.len(), 6);
     for block in shown {
         assert!(examples.contains(&words(block)), "{block}");
     }
@@ -64,16 +73,26 @@ async fn the_batch_service_works_beside_its_engine_and_shuts_down_cleanly() {
     let db = TestDb::new().await;
     let shutdown = async {
         db.wait_until("SELECT count(*) = 6 FROM pgretire.sweeps").await;
-        db.wait_until("SELECT count(*) >= 2 FROM example_batch.batches").await;
+        db.wait_until("SELECT count(*) >= 2 FROM example_batch.batches WHERE succeeded = 36 AND failed = 4").await;
     };
     within_deadline("the service", batch_service::serve(db.pool(), shutdown)).await.unwrap();
-    assert!(
-        db.value::<bool>("SELECT every(succeeded = 2 AND counts_frozen_at IS NOT NULL) FROM example_batch.batches")
-            .await
-    );
     let locks = "SELECT count(*) FROM pg_locks l JOIN pg_database d ON d.oid = l.database
                  WHERE datname = current_database() AND locktype = 'advisory'";
     eventually("no lock is left", async || db.value::<i64>(locks).await == 0).await;
+}
+
+#[tokio::test]
+async fn a_host_can_test_its_own_family() {
+    let db = TestDb::new().await;
+    own_family_test::test(db.pool()).await.unwrap();
+    assert!(db.value::<bool>("SELECT to_regclass('example.january') IS NULL").await);
+}
+
+#[tokio::test]
+async fn a_host_on_sqlx_runs_a_batch() {
+    let db = TestDb::dedicated(pgretire_tests::Options::default().tcp()).await;
+    let host = sqlx::PgPool::connect(&db.url()).await.unwrap();
+    assert_eq!(sqlx_host::run(&db.url(), host).await.unwrap(), ["FIRST LINE", "SECOND LINE"]);
 }
 
 #[tokio::test]
@@ -108,12 +127,19 @@ async fn a_role_with_the_documented_grants_can_make_every_call_in_sql() {
     let results = "SELECT result FROM batch.read_results(1, 0, 10)";
     assert_eq!(app.column::<Option<String>>(results).await, [Some("an answer".to_owned()), None]);
     for call in [
+        "record(1, '{2}', '{t}', '{a}')",
         "finish(1)",
         "archive(1)",
-        "retry(1, NULL, 2592000)",
+        "retry(1)",
+        "extend(1, lease, ARRAY[line], 9) FROM batch.claim(1, 9)",
+        "cancel(1)",
         "read_lines(1, 0, 1)",
+        "kept_until(b) FROM batch.list_batches('ada', NULL, 1) b, batch.list_files('ada', NULL, 1)",
+        "complete_upload(id) FROM batch.upload('ada', '{a}', complete => false, object_key => 'a')",
         "delete_batch(1)",
         "delete_file(1)",
+        "undelete_file(1)",
+        "undelete_batch(1)",
     ] {
         app.run(&format!("SELECT batch.{call}")).await;
     }

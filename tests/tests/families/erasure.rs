@@ -1,7 +1,7 @@
 //! Erasing deleted batches and files.
 
-use pgretire::Bounds;
-use pgretire_families::Upload;
+use pgretire::{Bounds, Tolerance};
+use pgretire_families::{Refusal, Upload};
 use pgretire_tests::{DEADLINE, Options, Sql, TestDb, blocking};
 use time::Duration;
 
@@ -72,18 +72,42 @@ async fn erasure_touches_no_week_but_its_own() {
 }
 
 #[tokio::test]
-async fn a_file_waits_for_its_unfinished_batches() {
+async fn an_abandoned_batch_neither_shows_nor_keeps_the_text_of_a_deleted_file() {
     let service = Service::new().await;
     let file = service.upload().await;
     let batch = service.create(file).await;
+    service.ok(async |b, tx| b.record(tx, batch, &[(1, answer("one"))]).await).await;
     service.delete_file(file).await;
-    let tally = service.sweep(ERASE_FILES).await;
-    assert_eq!((tally.done, tally.waiting), (0, 1));
+    assert_eq!(service.refused(async |b, tx| b.pending(tx, batch, ALL).await).await, Refusal::FileDeleted);
+    assert_eq!(service.claim(10).await, []);
 
-    service.finish(batch).await;
     assert_eq!(service.sweep(ERASE_FILES).await.done, 1);
     assert_eq!((service.count("request_templates").await, service.counts("ada").await), (0, (0, 1)));
-    assert_eq!(service.results(batch).await, results_without(&[]));
+    assert!(service.batch(batch).await.is_cancelled());
+    assert_eq!(service.results(batch).await, results_without(&[2, 3]));
+}
+
+#[tokio::test]
+async fn an_erasure_that_is_overdue_for_any_reason_is_a_finding() {
+    for reason in ["a hold", "a lock", "a fence"] {
+        let service = service_with_deletions().await;
+        let findings = async || service.sweeper(&[ERASE_FILES]).check(Tolerance::default()).await.unwrap();
+        let mut _locker = None;
+        match reason {
+            "a hold" => drop(service.hold(Some(TEMPLATES), bounds(0)).await),
+            "a lock" => _locker = Some(service.db.begin("SELECT FROM batch.files FOR SHARE").await),
+            _ => service.detach_first_week(TEMPLATES).await,
+        }
+        if reason != "a fence" {
+            service.sweep(ERASE_FILES).await;
+            assert_eq!(findings().await, []);
+            service.set_clock(start() + Duration::hours(25));
+        }
+        service.sweep(ERASE_FILES).await;
+        let [finding] = &findings().await[..] else { panic!("{reason} makes no finding") };
+        assert!(finding.message.starts_with("1 left, the oldest due since 2030-01-09"), "{finding}");
+        assert_eq!(finding.message.contains("legal hold"), reason == "a hold");
+    }
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ async fn replicas_that_migrate_at_once_install_the_schema_once() {
 
     let pool = db.pool();
     let reports = futures_util::future::try_join_all((0..4).map(|_| batches.migrate(&pool))).await.unwrap();
-    assert_eq!(reports.iter().flat_map(|report| &report.applied).collect::<Vec<_>>(), ["V1__batches"]);
+    assert_eq!(reports.iter().flat_map(|report| &report.applied).collect::<Vec<_>>(), ["V1__batches", "V2__leases"]);
     assert!(reports.iter().all(|report| report.built.is_empty() && report.notices.is_empty()));
     batches.require(&db.connect().await).await.unwrap();
 }

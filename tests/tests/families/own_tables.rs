@@ -55,10 +55,11 @@ async fn refusal_of(service: &Service, check: &str) -> Refusal {
 
 #[tokio::test]
 async fn the_checks_and_both_guards_work_through_the_views() {
-    let service = own_service().await;
+    let mut service = own_service().await;
+    service.configure(|config| config.retire_archive = true).await;
     let shelve = format!("UPDATE batch.batches SET archive_bucket = batch.check_archive({JOB}) AT TIME ZONE 'UTC'");
     service.db.run(&shelve).await;
-    let retry = |at| format!("check_retry({JOB}, {}, true, {})", 30 * DAY, literal(at));
+    let retry = |at| format!("check_retry({JOB}) FROM set_config('pgretire.now', {}::text, true)", literal(at));
     let cutoff = start() + Duration::days(29);
     assert_eq!(refusal_of(&service, &retry(cutoff + Duration::SECOND)).await, Refusal::PastRetryCutoff);
     service.db.run(&format!(r#"SELECT batch.{}; UPDATE "App".jobs SET done = NULL"#, retry(cutoff))).await;
@@ -78,6 +79,21 @@ async fn the_checks_and_both_guards_work_through_the_views() {
 }
 
 #[tokio::test]
+async fn a_date_is_the_same_week_in_every_zone() {
+    let service = own_service().await;
+    for zone in ["America/Los_Angeles", "UTC", "Asia/Tokyo"] {
+        let db = service.db.connect().await;
+        db.run(&format!("SET timezone = '{zone}'")).await;
+        let shelve = format!(r#"UPDATE "App".jobs SET shelf = batch.check_archive({JOB}) RETURNING shelf::text"#);
+        assert_eq!(db.value::<String>(&shelve).await, "2030-01-07", "{zone}");
+        assert_eq!(db.value::<String>(&format!("SELECT batch.check_input({FILE})::date::text")).await, "2030-01-09");
+        // No week is registered before this Monday.
+        db.run("SELECT batch.check_upload(date '2030-01-07', timestamp '2030-02-06')").await;
+        assert_eq!(db.value::<String>("SHOW timezone").await, zone);
+    }
+}
+
+#[tokio::test]
 async fn completion_stamps_the_services_own_table() {
     let service = own_service().await;
     service.db.run(r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now()"#).await;
@@ -89,7 +105,7 @@ async fn completion_stamps_the_services_own_table() {
 #[tokio::test]
 async fn a_batch_with_no_file_can_be_retried_and_holds_no_week_of_templates() {
     let service = own_service().await;
-    let check = format!("SELECT batch.check_retry({JOB}, {}, true, {})", 30 * DAY, literal(start()));
+    let check = format!("SELECT batch.check_retry({JOB})");
     service
         .db
         .run(&format!(r#"UPDATE "App".jobs SET upload = NULL; {check}; UPDATE "App".jobs SET done = NULL"#))
@@ -156,7 +172,7 @@ async fn a_missing_view_or_column_is_named_before_anything_is_installed() {
 async fn a_wrong_file_column_is_refused_by_validation() {
     let mut service = own_service().await;
     assert_eq!(service.engine(&[]).validate().await.unwrap(), []);
-    service.configure(|config| config.own_tables.as_mut().unwrap().template_file_column = "file_id".to_owned());
+    service.configure(|config| config.own_tables.as_mut().unwrap().template_file_column = "file_id".to_owned()).await;
     let errors = service.engine(&[]).validate().await.unwrap();
     assert_eq!(errors.iter().map(|error| error.key).collect::<Vec<_>>(), ["template_file_column"]);
 }

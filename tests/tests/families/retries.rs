@@ -64,7 +64,7 @@ async fn assert_cutoff(service: &Service, batch: BatchId, cutoff: time::OffsetDa
 #[tokio::test]
 async fn the_cutoff_runs_from_the_files_upload() {
     let mut service = Service::new().await;
-    service.configure(|config| config.retire_archive = true);
+    service.configure(|config| config.retire_archive = true).await;
     let file = service.upload().await;
     service.go_to(start() + Duration::days(10)).await;
     let batch = service.finish(service.create(file).await).await;
@@ -74,7 +74,7 @@ async fn the_cutoff_runs_from_the_files_upload() {
 #[tokio::test]
 async fn the_cutoff_runs_from_the_batchs_creation_if_that_is_earlier() {
     let mut service = Service::new().await;
-    service.configure(|config| config.retire_templates = true);
+    service.configure(|config| config.retire_templates = true).await;
     let file = service.upload().await;
     service.set_clock(start() - Duration::HOUR);
     let batch = service.finish(service.create(file).await).await;
@@ -104,4 +104,35 @@ async fn the_retention_rounds_up_to_whole_days() {
             assert_eq!([service.state(ARCHIVE, 0).await, service.state(TEMPLATES, 0).await], [state; 2]);
         }
     }
+}
+
+#[tokio::test]
+async fn no_retry_erases_results_under_a_legal_hold() {
+    for family in [Some(ARCHIVE), None] {
+        let service = Service::new().await;
+        let batches = [service.finished().await, service.archived().await];
+        let mut client = service.db.connect().await;
+        let older = begin(&mut client, tokio_postgres::IsolationLevel::RepeatableRead).await;
+        let hold = service.hold(family, bounds(0)).await;
+        let outcome = service.batches.retry(&older, batches[0]).await;
+        assert_lost(outcome, tokio_postgres::IsolationLevel::RepeatableRead, Refusal::OnHold);
+        older.rollback().await.unwrap();
+        for batch in batches {
+            assert_retries_refused(&service, batch, Refusal::OnHold).await;
+        }
+        service.release(hold).await;
+        assert_retries_accepted(&service, batches[1]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_batch_that_is_retried_also_resumes_what_it_had_left() {
+    let service = Service::new().await;
+    let batch = service.running().await;
+    service.ok(async |b, tx| b.record(tx, batch, &[(1, answer("one")), (2, answer("two"))]).await).await;
+    assert!(service.ok(async |b, tx| b.cancel(tx, batch).await).await.is_cancelled());
+    service.archive(batch).await;
+    assert_eq!(service.ok(async |b, tx| b.retry_requests(tx, batch, &[2]).await).await.live_lines, 2);
+    service.finish(batch).await;
+    assert_eq!(service.results(batch).await, results_without(&[]));
 }

@@ -7,7 +7,7 @@ use tokio_postgres::{IsolationLevel, Transaction};
 use crate::service::*;
 
 /// Runs `second` until it waits for `first`, commits that, and returns how `second` ends.
-async fn race<A, B>(
+pub async fn race<A, B>(
     service: &Service,
     level: IsolationLevel,
     first: impl AsyncFnOnce(&Batches, &Transaction<'_>) -> Result<A, BatchError>,
@@ -111,9 +111,9 @@ async fn no_answer_is_recorded_behind_frozen_counts() {
     let service = Service::new().await;
     for level in LEVELS {
         let batch = service.running().await;
-        let finish = async |b: &Batches, tx: &Transaction<'_>| b.finish(tx, batch).await;
+        let cancel = async |b: &Batches, tx: &Transaction<'_>| b.cancel(tx, batch).await;
         let outcome =
-            race(&service, level, finish, async |b, tx| b.record(tx, batch, &[(1, answer("one"))]).await).await;
+            race(&service, level, cancel, async |b, tx| b.record(tx, batch, &[(1, answer("one"))]).await).await;
         assert_lost(outcome, level, Refusal::BatchFinished);
     }
 }
@@ -128,4 +128,20 @@ async fn two_appends_take_turns_and_number_their_lines_in_order() {
         .unwrap();
     let lines = service.ok(async |b, tx| b.lines(tx, file, ALL).await).await;
     assert_eq!(lines.iter().map(|line| &line.body).collect::<Vec<_>>(), ["one", "two", "three", "four", "five"]);
+}
+
+#[tokio::test]
+async fn a_worker_that_saw_nothing_pending_does_not_finish_over_a_retry() {
+    let service = Service::new().await;
+    for level in LEVELS {
+        let batch = service.running().await;
+        let answers: Vec<_> = (1..).zip(LINES.map(answer)).collect();
+        service.ok(async |b, tx| b.record(tx, batch, &answers).await).await;
+        let retry = async |b: &Batches, tx: &Transaction<'_>| b.retry_requests(tx, batch, &[2]).await;
+        let finish = async |b: &Batches, tx: &Transaction<'_>| {
+            assert_eq!(b.pending(tx, batch, ALL).await?, []);
+            b.finish(tx, batch).await
+        };
+        assert_lost(race(&service, level, retry, finish).await, level, Refusal::RequestsPending);
+    }
 }

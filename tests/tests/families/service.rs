@@ -65,10 +65,11 @@ impl Service {
         service
     }
 
-    /// Deploys other settings to the writers and to the engines made from now on.
-    pub fn configure(&mut self, change: impl FnOnce(&mut BatchConfig)) {
+    /// Deploys other settings to the database and to the engines made from now on.
+    pub async fn configure(&mut self, change: impl FnOnce(&mut BatchConfig)) {
         change(&mut self.config);
         self.batches = Batches::new(self.config.clone()).unwrap();
+        self.batches.store_settings(&self.db.connect().await).await.unwrap();
     }
 
     /// An engine for both families, with the flag on for the named ones.

@@ -27,7 +27,6 @@ async fn an_unfinished_batch_holds_the_week_of_its_input_and_no_other() {
     let file = service.upload().await;
     service.go_to(week(2)).await;
     let readers = [service.create(file).await, service.create(file).await];
-    service.ok(async |b, tx| b.delete_file(tx, file).await).await;
     service.go_to(due(2)).await;
 
     let left = service.retire(&[TEMPLATES]).await;

@@ -20,6 +20,8 @@ impl<M: Model> World<'_, M> {
         self.snapshot.check_registry()?;
         self.snapshot.check_seals()?;
         self.check_admitted()?;
+        self.model.observe(&self.snapshot, self.site.now(), self.tally)?;
+        self.ledger.note_needs(&self.model);
         self.ledger.check((&before, &self.snapshot), &self.model, self.site.now(), self.tally)?;
         if !self.operator.is_busy() {
             self.ledger.in_doubt.clear();

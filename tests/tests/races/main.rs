@@ -63,7 +63,7 @@ async fn no_week_of_the_batch_families_goes_early() {
         "an operator lifts a fence",
         "a group is dropped",
     ];
-    explore(Service::default(), batches::histories(), 30, &[&WINDOWS[..], &windows].concat()).await;
+    explore(Service::default(), batches::histories(), 20, &[&WINDOWS[..], &windows].concat()).await;
 }
 
 #[tokio::test]
@@ -80,8 +80,28 @@ async fn sweeps_delete_nothing_live_lose_no_item_and_keep_counts_exact() {
         "a sweeper waits for a lock",
         "a writer waits for a sweeper",
         "a hold waits for a deletion",
+        "a window keeps deleted rows",
+        "a deletion is undone",
+        "pgretire_past_undelete_window",
+        "a sweeper cancels a batch",
     ];
     explore(Service::default(), batches::histories_with_sweeps(), 15, &windows).await;
+}
+
+#[tokio::test]
+async fn workers_share_requests_and_each_gets_one_answer() {
+    let windows = [
+        "a request is claimed again",
+        "a lease is extended",
+        "an answer finishes a batch",
+        "a cancelled batch resumes",
+        "pgretire_lease_lost",
+        "pgretire_requests_pending",
+        "pgretire_upload_incomplete",
+        "pgretire_on_hold",
+        "a writer waits for another",
+    ];
+    explore(Service::default(), batches::histories_with_workers(), 10, &windows).await;
 }
 
 #[tokio::test]

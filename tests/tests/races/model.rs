@@ -58,6 +58,11 @@ pub trait Model: Clone + 'static {
         0
     }
 
+    /// Learns what a sweeper was entitled to change, before anything is checked.
+    fn observe(&mut self, _snapshot: &Snapshot, _now: Time, _tally: &mut Tally) -> Result<()> {
+        Ok(())
+    }
+
     fn check(&mut self, look: &Look<'_>, tally: &mut Tally) -> Result<()>;
 
     /// Fails while the sweeps have work left, given that no hold or fence stands.

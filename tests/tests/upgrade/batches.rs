@@ -8,8 +8,7 @@ use pgretire_tests::{Deployment, Sql};
 use crate::migration::{live_site, migrate_under_traffic};
 use crate::released::{AFTER_DETACH, Daemon, install, released};
 
-const UPLOAD_AND_RUN: &str =
-    "BEGIN; SELECT batch.create_batch('eve', id) FROM batch.upload('eve', '{a}', 2592000); ROLLBACK";
+const READ: &str = "SELECT FROM batch.read_results(4, 0, 10)";
 
 /// The config of a service whose stored objects are in the returned folder. Lines appended to it are their queue's.
 pub fn with_objects(site: &Deployment) -> (String, PathBuf) {
@@ -79,7 +78,7 @@ async fn due_weeks_go_and_a_running_batch_keeps_its_own_until_it_finishes() {
     site.configure(&config);
     released(&site, "status").await.exits(0).says(&[&format!("batch {running}")]);
 
-    let load = migrate_under_traffic(&site, &[UPLOAD_AND_RUN]).await;
+    let load = migrate_under_traffic(&site, &[READ]).await;
     site.pgretire("run --once").await.exits(0);
     load.stop().await;
     assert_expired(&site, expired).await;
@@ -94,10 +93,34 @@ async fn due_weeks_go_and_a_running_batch_keeps_its_own_until_it_finishes() {
         ["a", "b"]
     );
 
-    finish(&site, running).await;
+    site.run("SELECT batch.answer(batch_id, lease, ARRAY[line], '{true}', ARRAY[body]) FROM batch.claim(10, 60)").await;
+    site.run(&format!("SELECT batch.archive({running})")).await;
     site.pgretire("run --once").await.exits(0);
     assert_expired(&site, running).await;
     let results = format!("SELECT result FROM batch.read_results({recent}, 0, 10)");
     assert_eq!(site.column::<String>(&results).await, ["yes", "no"]);
     assert_eq!(site.fences().await, 0);
+}
+
+#[tokio::test]
+async fn a_batch_that_was_finished_early_and_retried_can_still_finish_and_a_deletion_is_erased_at_once() {
+    let site = live_site().await;
+    let (config, _) = with_objects(&site);
+    install(&site, &config).await;
+    let (batch, deleted) = (start(&site, "early", 0).await, start(&site, "deleted", 0).await);
+    site.run(&format!(
+        "SELECT batch.finish({batch}); SELECT batch.archive({batch}); SELECT batch.retry({batch}, '{{2}}', 2592000);
+         SELECT batch.delete_batch({deleted})"
+    ))
+    .await;
+    site.configure(config.replace("[batches]", "[batches]\nerase_after = '7 days'"));
+    site.pgretire("migrate").await.exits(0).says(&["Built index", "requests_pgretire_pending"]);
+    site.pgretire("run --once").await.exits(0);
+
+    let answer = "SELECT (batch.answer(batch_id, lease, ARRAY[line], '{t}', ARRAY[body])).counts_frozen_at IS NOT NULL
+                  FROM batch.claim(10, 60)";
+    assert!(site.value::<bool>(answer).await);
+    let results = format!("SELECT result FROM batch.read_results({batch}, 0, 10)");
+    assert_eq!(site.column::<Option<String>>(&results).await, [None, Some("b".to_owned())]);
+    assert_eq!(site.column::<i64>("SELECT id FROM batch.batches WHERE erased_at IS NOT NULL").await, [deleted]);
 }

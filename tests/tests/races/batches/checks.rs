@@ -42,7 +42,26 @@ impl Stored {
     }
 }
 
+/// A sweeper may cancel the batches of a deleted file once its window has ended.
+pub fn note_cancellations(service: &mut Service, snapshot: &Snapshot, tally: &mut Tally) -> Result<()> {
+    let stored = Stored::deserialize(&snapshot.service)?;
+    for (id, batch) in service.batches.iter_mut().filter(|(_, batch)| !batch.finished) {
+        let file = &service.files[&batch.file];
+        if file.deleted && file.erase_at <= service.now && stored.batches.get(id).is_some_and(|it| it.finished) {
+            batch.finish();
+            tally.add("a sweeper cancels a batch");
+        }
+    }
+    Ok(())
+}
+
 pub fn check(service: &mut Service, look: &Look<'_>, tally: &mut Tally) -> Result<()> {
+    if let Some(fault) = &service.fault {
+        bail!("{fault}");
+    }
+    for batch in service.just_retried.drain(..).map(|id| &service.batches[&id]) {
+        ensure!(!batch.weeks().any(|week| look.held.contains(&week)), "{batch:?} was retried under a hold");
+    }
     let stored = Stored::deserialize(&look.snapshot.service)?;
     ensure!(stored.files.keys().eq(service.files.keys()), "the files are not those that were committed");
     ensure!(stored.batches.keys().eq(service.batches.keys()), "the batches are not those that were committed");
@@ -74,11 +93,13 @@ impl Inspection<'_> {
         let (snapshot, stored, week) = (self.look.snapshot, &self.stored.files[&id], file.week());
         let read = self.service.is_being_read(id);
         ensure!(stored.deleted == file.deleted, "its tombstone is wrong");
-        ensure!(!stored.erased || file.deleted && !read, "it is erased while it is live or being read");
+        let doomed = file.deleted && file.erase_at <= self.service.now;
+        self.tally.add_if(file.deleted && !doomed, "a window keeps deleted rows");
+        ensure!(!stored.erased || doomed && !read, "it is erased while it is live or being read");
         ensure!(!read || snapshot.state(week) == Some(State::Active), "its week is closed under an unfinished batch");
 
         let Some(rows) = snapshot.rows(Some(week), id) else { return Ok(()) };
-        if read || !file.deleted && !snapshot.is_retired(week) {
+        if read || !doomed && !snapshot.is_retired(week) {
             let whole = (1..=LINES).map(|line| Row(id, line, Some(file.name.clone())));
             ensure!(rows.iter().cloned().eq(whole), "its templates are {rows:?}");
         }
@@ -92,7 +113,8 @@ impl Inspection<'_> {
         let (snapshot, stored) = (self.look.snapshot, &self.stored.batches[&id]);
         let expected = (batch.deleted, batch.finished, batch.answers.len(), batch.archive.map(|week| week.1));
         ensure!((stored.deleted, stored.finished, stored.answered, stored.archive) == expected, "it is {stored:?}");
-        ensure!(!stored.erased || batch.deleted, "it is erased while it is live");
+        let doomed = batch.deleted && batch.erase_at <= self.service.now;
+        ensure!(!stored.erased || doomed, "it is erased while it is live");
         let closed = batch.archive.is_some_and(|week| snapshot.state(week) != Some(State::Active));
         ensure!(!(closed && batch.is_unfinished()), "its archive week is closed while it is unfinished");
 
@@ -103,7 +125,7 @@ impl Inspection<'_> {
         let mut rows = [&live[..], &archived].concat();
         rows.sort();
         let expired = batch.archive.is_some_and(|week| snapshot.is_retired(week));
-        if !batch.deleted && !expired {
+        if !doomed && !expired {
             let whole = (1..=LINES).map(|line| Row(id, line, batch.answers.get(&line).cloned()));
             ensure!(rows.iter().cloned().eq(whole), "it has {live:?} live and {archived:?} archived");
         }
@@ -166,14 +188,16 @@ impl Inspection<'_> {
 pub fn check_swept(service: &Service, snapshot: &Snapshot) -> Result<()> {
     let stored = Stored::deserialize(&snapshot.service)?;
     for (id, file) in &service.files {
-        let erasable = file.deleted && !service.is_being_read(*id);
+        let erasable = file.deleted && file.erase_at <= service.now;
         ensure!(!erasable || stored.files[id].erased, "{file:?} is not erased");
         let gone = erasable || snapshot.is_retired(file.week());
         ensure!(!gone || service.delivered.contains(&file.name), "the object of {file:?} was never deleted");
     }
     for (id, batch) in &service.batches {
-        ensure!(!batch.deleted || stored.batches[id].erased, "{batch:?} is not erased");
-        ensure!(batch.is_unfinished() || stored.live(*id).is_empty(), "{batch:?} is not archived");
+        let erasable = batch.deleted && batch.erase_at <= service.now;
+        ensure!(!erasable || stored.batches[id].erased, "{batch:?} is not erased");
+        let waits = batch.is_unfinished() || batch.deleted && !erasable;
+        ensure!(waits || stored.live(*id).is_empty(), "{batch:?} is not archived");
     }
     let lost: Vec<_> = service.enqueued.difference(&service.delivered).collect();
     ensure!(lost.is_empty(), "the outbox never delivered {lost:?}");

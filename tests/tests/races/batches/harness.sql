@@ -37,3 +37,8 @@ CREATE CONSTRAINT TRIGGER pause AFTER UPDATE ON batch.owner_counts INITIALLY DEF
 FOR EACH ROW WHEN ((OLD.files, OLD.batches) <> (NEW.files, NEW.batches)) EXECUTE FUNCTION harness.pause();
 CREATE CONSTRAINT TRIGGER pause AFTER DELETE ON pgretire.outbox INITIALLY DEFERRED
 FOR EACH ROW EXECUTE FUNCTION harness.pause();
+
+-- Each call brings its own settings, so that no history waits for a transaction to end before it can change them.
+CREATE OR REPLACE FUNCTION batch.read_settings() RETURNS batch.pgretire_settings LANGUAGE sql STABLE AS $$
+    SELECT coalesce(nullif(current_setting('harness.settings', true), ''), '(t,1,f,0,f,t)')::batch.pgretire_settings
+$$;

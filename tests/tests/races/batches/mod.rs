@@ -1,6 +1,7 @@
 //! The model of a batch service: its files and batches as their writers were told they are.
 
 mod checks;
+mod effects;
 mod requests;
 mod vocabulary;
 
@@ -10,13 +11,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use pgretire::{Clock, FamilySpec, Interval, Sweep};
-use pgretire_families::{BatchConfig, Batches};
+use pgretire_families::{BatchConfig, Batches, LeaseId};
 use pgretire_tests::TestDb;
 use tokio_postgres::Transaction;
 
+use self::effects::Effect;
 use self::requests::Request;
 use self::vocabulary::Call;
-pub use self::vocabulary::{histories, histories_with_sweeps};
+pub use self::vocabulary::{histories, histories_with_sweeps, histories_with_workers};
 use crate::calendar::{Expiry, Family, Time, Week};
 use crate::history::Deployment;
 use crate::model::{Look, Model, Occasion, Reply, Tally};
@@ -33,7 +35,10 @@ pub struct File {
     name: String,
     uploaded_at: Time,
     expires_at: Time,
+    complete: bool,
     deleted: bool,
+    /// The end of the window of its latest deletion.
+    erase_at: Time,
 }
 
 impl File {
@@ -53,8 +58,11 @@ pub struct Batch {
     retried: Vec<i32>,
     /// The first archive week that was seen, whether a writer or a sweep chose it.
     archive: Option<Week>,
+    /// By line, the lease that may answer and when it runs out.
+    leases: BTreeMap<i32, (i64, Time)>,
     finished: bool,
     deleted: bool,
+    erase_at: Time,
 }
 
 impl Batch {
@@ -62,34 +70,14 @@ impl Batch {
         !self.finished && !self.deleted
     }
 
+    fn finish(&mut self) {
+        (self.finished, self.retried) = (true, Vec::new());
+    }
+
     /// The archive weeks that its requests count as data of.
     fn weeks(&self) -> impl Iterator<Item = Week> {
         [Family::Archive.at(self.created_at)].into_iter().chain(self.archive)
     }
-}
-
-pub enum Effect {
-    Uploaded(i64, File),
-    Created(i64, Batch),
-    Finished {
-        batch: i64,
-        answers: Vec<(i32, String)>,
-    },
-    Archived {
-        batch: i64,
-        week: Week,
-    },
-    Retried {
-        batch: i64,
-        line: Option<i32>,
-        archive: Option<Week>,
-    },
-    FileDeleted(i64),
-    BatchDeleted(i64),
-    Enqueued(String),
-    /// By how many files and batches.
-    Miscounted(&'static str, [i64; 2]),
-    Nothing,
 }
 
 #[derive(Clone, Default)]
@@ -105,6 +93,15 @@ pub struct Service {
     rows_seen: BTreeMap<(Family, i64), (usize, usize)>,
     /// The files and batches that were seen erased.
     erased: BTreeSet<(Family, i64)>,
+    /// Every lease that was given, with its lines.
+    leases: Vec<(LeaseId, Vec<i32>)>,
+    /// The dates that listings have shown for archive weeks.
+    kept_until: BTreeMap<Week, Time>,
+    /// The batches whose retry has committed since the last look.
+    just_retried: Vec<i64>,
+    /// Why a call that has committed should not have been accepted.
+    fault: Option<String>,
+    now: Time,
     requests_made: usize,
 }
 
@@ -121,10 +118,6 @@ fn batches(max_expiry: Expiry, [retire_archive, retire_templates]: [bool; 2], cl
 }
 
 impl Service {
-    fn batch(&mut self, id: i64) -> &mut Batch {
-        self.batches.get_mut(&id).unwrap()
-    }
-
     fn is_being_read(&self, file: i64) -> bool {
         self.batches.values().any(|batch| batch.file == file && batch.is_unfinished())
     }
@@ -169,30 +162,14 @@ impl Model for Service {
     }
 
     fn commit(&mut self, effect: Effect, tally: &mut Tally) {
-        match effect {
-            Effect::Uploaded(id, file) => drop(self.files.insert(id, file)),
-            Effect::Created(id, batch) => drop(self.batches.insert(id, batch)),
-            Effect::Finished { batch, answers } => {
-                let batch = self.batch(batch);
-                batch.answers.extend(answers);
-                (batch.finished, batch.retried) = (true, Vec::new());
-            }
-            Effect::Archived { batch, week } => drop(self.batch(batch).archive.get_or_insert(week)),
-            Effect::Retried { batch, line, archive } => {
-                tally.add_if(archive.is_some(), "an archived batch is retried");
-                let batch = self.batch(batch);
-                for line in line.map_or(1..=LINES, |line| line..=line) {
-                    batch.answers.remove(&line);
-                    batch.retried.push(line);
-                }
-                (batch.finished, batch.archive) = (false, batch.archive.or(archive));
-            }
-            Effect::FileDeleted(file) => self.files.get_mut(&file).unwrap().deleted = true,
-            Effect::BatchDeleted(batch) => self.batch(batch).deleted = true,
-            Effect::Enqueued(item) => drop(self.enqueued.insert(item)),
-            Effect::Miscounted(owner, by) => drop(self.miscounts.insert(owner, by)),
-            Effect::Nothing => {}
+        if let Err(fault) = self.apply(effect, tally) {
+            self.fault.get_or_insert(fault.to_string());
         }
+    }
+
+    fn observe(&mut self, snapshot: &Snapshot, now: Time, tally: &mut Tally) -> Result<()> {
+        self.now = now;
+        checks::note_cancellations(self, snapshot, tally)
     }
 
     fn needs(&self) -> BTreeSet<Week> {
@@ -201,7 +178,8 @@ impl Model for Service {
     }
 
     fn promised(&self, week: Week) -> Time {
-        self.files.values().filter(|file| file.week() == week).map(|file| file.expires_at).max().unwrap_or_default()
+        let expiries = self.files.values().filter(|file| file.week() == week).map(|file| file.expires_at);
+        expiries.chain(self.kept_until.get(&week).copied()).max().unwrap_or_default()
     }
 
     fn check(&mut self, look: &Look<'_>, tally: &mut Tally) -> Result<()> {

@@ -1,0 +1,161 @@
+-- The steps of the sweeps, with the outcomes that V1 describes. `at` is the sweeper's clock.
+-- Whatever erases lines also raises `erased_lines`, which ends the time for undeleting.
+
+DROP FUNCTION batch.empty_batch, batch.empty_file;
+
+CREATE FUNCTION batch.empty_batch(batch_id bigint, most integer, at timestamptz, OUT outcome text, OUT rows bigint)
+LANGUAGE plpgsql VOLATILE SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    doomed batch.batches;
+    week_state text := 'retired';
+    last bigint;
+BEGIN
+    rows := 0;
+    SELECT b.* INTO doomed FROM batch.batches b
+    WHERE b.id = $1 AND b.deleted_at IS NOT NULL AND b.erased_at IS NULL AND coalesce(b.erase_at <= at, true)
+    FOR NO KEY UPDATE SKIP LOCKED;
+    IF doomed.archive_bucket IS NOT NULL AND doomed.retention_expired_at IS NULL THEN
+        week_state := pgretire.try_admit('batch_archive', doomed.archive_bucket);
+    END IF;
+    IF doomed.id IS NULL OR week_state = 'retiring' OR batch.results_are_held(doomed.created_at, doomed.archive_bucket)
+    THEN
+        SELECT 'waiting' INTO outcome FROM batch.batches b
+        WHERE b.id = $1 AND b.deleted_at IS NOT NULL AND b.erased_at IS NULL AND coalesce(b.erase_at <= at, true);
+        RETURN;
+    END IF;
+
+    -- By ranges of lines, so that no chunk wades through the dead rows of those before it.
+    last := doomed.erased_lines::bigint + most;
+    IF last < doomed.lines AND (doomed.live_lines > 0 OR week_state <> 'retired') THEN
+        outcome := 'partly';
+    ELSE
+        outcome := 'done';
+        last := 2147483647;
+    END IF;
+    UPDATE batch.batches b SET erased_lines = least(last, b.lines) WHERE b.id = $1;
+    WITH live AS (
+        DELETE FROM batch.requests r
+        WHERE r.batch_id = $1 AND r.line > doomed.erased_lines AND r.line <= last RETURNING 1
+    ), archived AS (
+        DELETE FROM batch.batch_requests_archive a
+        WHERE week_state <> 'retired' AND a.archive_bucket = doomed.archive_bucket
+          AND a.batch_id = $1 AND a.line > doomed.erased_lines AND a.line <= last RETURNING 1
+    )
+    SELECT (SELECT count(*) FROM live) + (SELECT count(*) FROM archived) INTO rows;
+END $$;
+
+CREATE FUNCTION batch.empty_file(file_id bigint, most integer, at timestamptz, OUT outcome text, OUT rows bigint)
+LANGUAGE plpgsql VOLATILE SET plan_cache_mode = force_custom_plan SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    doomed batch.files;
+    week_state text := 'retiring';
+    last bigint;
+BEGIN
+    rows := 0;
+    SELECT f.* INTO doomed FROM batch.files f
+    WHERE f.id = $1 AND f.deleted_at IS NOT NULL AND f.erased_at IS NULL AND coalesce(f.erase_at <= at, true)
+    FOR NO KEY UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        week_state := pgretire.try_admit('batch_templates', doomed.created_at);
+        -- Nothing can read the file any more, so its batches could never finish.
+        UPDATE batch.batches b SET counts_frozen_at = at WHERE b.id = ANY (ARRAY(
+            SELECT u.id FROM batch.batches u WHERE u.file_id = $1 AND u.counts_frozen_at IS NULL AND u.deleted_at IS NULL
+            FOR NO KEY UPDATE SKIP LOCKED));
+    END IF;
+    -- No batch on it can become unfinished again: whatever does that checks the tombstone under the row's lock.
+    IF week_state = 'retiring' OR batch.is_held('batch_templates', doomed.created_at) OR EXISTS (
+        SELECT FROM batch.batches b WHERE b.file_id = $1 AND b.counts_frozen_at IS NULL AND b.deleted_at IS NULL)
+    THEN
+        SELECT 'waiting' INTO outcome FROM batch.files f
+        WHERE f.id = $1 AND f.deleted_at IS NOT NULL AND f.erased_at IS NULL AND coalesce(f.erase_at <= at, true);
+        RETURN;
+    END IF;
+
+    last := doomed.erased_lines::bigint + most;
+    IF last < doomed.lines AND week_state <> 'retired' THEN
+        outcome := 'partly';
+    ELSE
+        outcome := 'done';
+        last := 2147483647;
+    END IF;
+    UPDATE batch.files f SET erased_lines = least(last, f.lines) WHERE f.id = $1;
+    IF week_state <> 'retired' THEN
+        DELETE FROM batch.request_templates t
+        WHERE t.uploaded_at = doomed.created_at AND t.file_id = $1 AND t.line > doomed.erased_lines AND t.line <= last;
+        GET DIAGNOSTICS rows = ROW_COUNT;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION batch.archive_step(
+    batch_id bigint, most integer, finished_by timestamptz, at timestamptz, OUT outcome text, OUT rows bigint
+) LANGUAGE plpgsql VOLATILE SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    finished batch.batches;
+    week_state text := 'active';
+    remaining integer;
+BEGIN
+    rows := 0;
+    SELECT b.* INTO finished FROM batch.batches b
+    WHERE b.id = $1 AND b.counts_frozen_at <= finished_by AND b.deleted_at IS NULL AND b.live_lines > 0
+    FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        SELECT 'waiting' INTO outcome FROM batch.batches b
+        WHERE b.id = $1 AND b.counts_frozen_at <= finished_by AND b.deleted_at IS NULL AND b.live_lines > 0;
+        RETURN;
+    END IF;
+    IF finished.archive_bucket IS NOT NULL THEN
+        week_state := pgretire.try_admit('batch_archive', finished.archive_bucket);
+    END IF;
+    IF week_state = 'retired' THEN
+        PERFORM pgretire.pin_holds();
+    END IF;
+
+    IF week_state IN ('active', 'missing') THEN
+        PERFORM set_config('pgretire.now', at::text, true);
+        remaining := (batch.archive(batch_id, most)).live_lines;
+    ELSIF week_state = 'retiring' OR batch.results_are_held(finished.created_at, finished.archive_bucket) THEN
+        outcome := 'waiting';
+        RETURN;
+    ELSE
+        -- The batch has expired as a whole, and no drop will ever take the requests that a retry left live.
+        DELETE FROM batch.requests r WHERE r.batch_id = $1 AND r.line <= batch.last_live_line($1, most);
+        GET DIAGNOSTICS rows = ROW_COUNT;
+        remaining := CASE WHEN rows = most THEN greatest(finished.live_lines - most, 0) ELSE 0 END;
+        UPDATE batch.batches b SET live_lines = remaining WHERE b.id = $1;
+    END IF;
+    rows := finished.live_lines - remaining;
+    outcome := CASE WHEN remaining = 0 THEN 'done' ELSE 'partly' END;
+END $$;
+
+-- Recounts the owners that were last checked before `stale`. Writers change an object and its count in one
+-- transaction, so the drift that one snapshot shows stays true, and nothing is locked while counting.
+CREATE OR REPLACE FUNCTION batch.recount(
+    owners text[], stale timestamptz, at timestamptz, OUT done bigint, OUT corrected bigint, OUT waiting bigint
+) LANGUAGE plpgsql VOLATILE AS $$
+#variable_conflict use_variable
+DECLARE
+    drifts record;
+    locked text[];
+BEGIN
+    SELECT array_agg(o.owner) AS owners, array_agg(coalesce(c.checked_at, '-infinity')) AS checks,
+           array_agg((SELECT count(*) FROM batch.files f WHERE f.owner = o.owner AND f.erased_at IS NULL)
+                     - coalesce(c.files, 0)) AS files,
+           array_agg((SELECT count(*) FROM batch.batches b WHERE b.owner = o.owner AND b.erased_at IS NULL)
+                     - coalesce(c.batches, 0)) AS batches
+    INTO drifts
+    FROM (SELECT DISTINCT unnest(owners)) o (owner) LEFT JOIN batch.owner_counts c USING (owner)
+    WHERE coalesce(c.checked_at, '-infinity') < stale;
+    locked := batch.lock_counts(drifts.owners);
+    waiting := coalesce(cardinality(drifts.owners), 0) - cardinality(locked);
+    -- If `checked_at` has moved, a rival has added the same drift already.
+    WITH recounted AS (
+        UPDATE batch.owner_counts c SET files = c.files + d.files, batches = c.batches + d.batches, checked_at = at
+        FROM unnest(drifts.owners, drifts.checks, drifts.files, drifts.batches) d (owner, checked_at, files, batches)
+        WHERE c.owner = d.owner AND d.owner = ANY (locked) AND c.checked_at = d.checked_at
+        RETURNING d.files <> 0 OR d.batches <> 0 AS drifted
+    )
+    SELECT count(*), count(*) FILTER (WHERE r.drifted) INTO done, corrected FROM recounted r;
+END $$;
