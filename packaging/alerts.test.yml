@@ -18,6 +18,7 @@ tests:
       - { series: 'pgretire_sweep_failing{sweep="users"}', values: 0x90 }
       - { series: 'pgretire_sweep_parked_items{sweep="users"}', values: 0x90 }
       - { series: 'pgretire_sweep_overdue_seconds{sweep="files"}', values: 60x90 }
+      - { series: 'pgretire_config_refused', values: 0x90 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 80m, exp_samples: [] }
 
@@ -40,6 +41,7 @@ tests:
       - { series: 'pgretire_sweep_failing{sweep="users"}', values: 1x90 }
       - { series: 'pgretire_sweep_failing_items{sweep="files"}', values: 2x90 }
       - { series: 'pgretire_sweep_parked_items{sweep="objects"}', values: 3x90 }
+      - { series: 'pgretire_config_refused', values: 1x90 }
       - { series: 'pgretire_sweep_overdue_seconds{sweep="files"}', values: 90000x90 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -49,6 +51,7 @@ tests:
           - { labels: '{alertname="PgretireCoverageRunningOut"}', value: 2 }
           - { labels: '{alertname="PgretireBucketOverdue"}', value: 1 }
           - { labels: '{alertname="PgretireFamilyFailing"}', value: 1 }
+          - { labels: '{alertname="PgretireConfigRefused"}', value: 1 }
           - { labels: '{alertname="PgretireSweepFailing"}', value: 2 }
           - { labels: '{alertname="PgretireErasureOverdue"}', value: 1 }
           - { labels: '{alertname="PgretireItemsParked"}', value: 1 }

@@ -43,6 +43,14 @@ groups:
           summary: A step of {{ $labels.family }} keeps failing.
           action: Run `pgretire status` for the cause.
 
+      - alert: PgretireConfigRefused
+        expr: pgretire_config_refused == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The config file is wrong, so an older one is in force and a restart may fail.
+          action: Read the daemon's log, and mend the file.
+
       - alert: PgretireSweepFailing
         expr: |
           max by (job, sweep) (pgretire_sweep_failing) == 1

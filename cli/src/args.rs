@@ -43,7 +43,7 @@ pub struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "General options")]
 pub struct Global {
-    /// The config file [default: pgretire.toml]
+    /// The config file, or - for standard input [default: pgretire.toml]
     #[arg(long, global = true, env = "PGRETIRE_CONFIG", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub config: Option<PathBuf>,
     /// A URL or key=value string; the PG* variables fill the gaps
@@ -56,13 +56,15 @@ pub struct Global {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Print a config file for the tables that the database has; writes nothing
+    Init,
     /// Install or upgrade pgretire's schema
     Migrate(Migrate),
-    /// Show what a run would create and drop, and what is held; writes nothing
+    /// Show what a run would create and drop, and what is kept; writes nothing
     Plan(Listing),
     /// Create, retire and sweep until stopped, or with --once until nothing is due
     Run(Run),
-    /// Show every bucket's state, size, due date and reason
+    /// Show a line for each family, trouble first; or the buckets of those that are named
     Status(Listing),
     /// Exit with 3 if something is overdue, uncovered, inconsistent or unattended
     Check(Check),
@@ -79,7 +81,14 @@ pub enum Command {
     Shorten(Shorten),
     /// Let go the partitions that the brake has stopped
     Approve {
-        /// The family
+        /// The family, or a rule for all of its families
+        family: String,
+    },
+    /// Show what was created, dropped, held, released, shortened and approved, when and by whom
+    History(History),
+    /// Take a family out of the registry, and leave its tables as they are
+    Forget {
+        /// The family, which the config file must no longer have
         family: String,
     },
     /// Give the parked items of an outbox queue a fresh start
@@ -99,7 +108,7 @@ pub struct Migrate {
 
 #[derive(Args)]
 pub struct Listing {
-    /// Show only these families
+    /// Show only these families, or those of these rules
     pub families: Vec<String>,
     /// List every bucket, without folding runs of like ones
     #[arg(long)]
@@ -114,7 +123,7 @@ pub struct Run {
     /// With --once: give up after this long without progress
     #[arg(long, requires = "once", default_value = "1 minute", value_parser = typed::duration, value_name = "TIME")]
     pub timeout: Duration,
-    /// Serve /metrics and /health on this address, such as 127.0.0.1:9188
+    /// Serve /metrics, /health and /live on this address, such as 127.0.0.1:9188
     #[arg(long, conflicts_with = "once", value_name = "ADDRESS")]
     pub listen: Option<SocketAddr>,
     /// How much to log to standard error [default: info, and with --once nothing]
@@ -179,7 +188,7 @@ pub struct Restore {
 
 #[derive(Args)]
 pub struct Shorten {
-    /// The family
+    /// The family, or a rule for all of its families
     pub family: String,
     /// Apply it; without this the buckets are only listed
     #[arg(long)]
@@ -193,4 +202,13 @@ pub struct Requeue {
     /// Only the items of this key
     #[arg(long)]
     pub key: Option<String>,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// Only this family
+    pub family: Option<String>,
+    /// How many of the newest entries to show
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub limit: u32,
 }

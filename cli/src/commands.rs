@@ -3,7 +3,10 @@
 mod approve;
 mod check;
 mod daemon;
+mod forget;
+mod history;
 mod hold;
+mod init;
 mod migrate;
 mod once;
 mod report;
@@ -19,6 +22,7 @@ use crate::{demo, output};
 
 pub async fn run(Cli { global, command }: Cli) -> Result<Exit> {
     match command {
+        Command::Init => init::run(&global).await,
         Command::Migrate(args) => migrate::run(&global, &args).await,
         Command::Plan(args) => report::plan(&global, &args).await,
         Command::Run(args) if args.once => once::run(&global, &args).await,
@@ -30,6 +34,8 @@ pub async fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Restore(args) => hold::restore(&global, &args).await,
         Command::Shorten(args) => shorten::run(&global, &args).await,
         Command::Approve { family } => approve::run(&global, &family).await,
+        Command::History(args) => history::run(&global, &args).await,
+        Command::Forget { family } => forget::run(&global, &family).await,
         Command::Requeue(args) => requeue::run(&global, &args).await,
         Command::Demo => demo::run().await.map(|()| Exit::Done),
         Command::Completions { shell } => completions(shell),

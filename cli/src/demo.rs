@@ -97,7 +97,7 @@ fn describe(before: &Status, after: &Status, today: usize) -> Vec<String> {
             [_, Some(Prospect::Held(Held::Guard(words)))] => {
                 held = true;
                 let newly_due = picture::prospect(&after.families[0], week + 1) == Some(&Prospect::Young);
-                notes.extend(newly_due.then(|| format!("week {week} is due, but held: {words}")));
+                notes.extend(newly_due.then(|| format!("week {week} is due, but kept: {words}")));
             }
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! The daemon's `/metrics` and `/health`.
+//! The daemon's `/metrics`, `/health` and `/live`.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -52,6 +52,8 @@ pub async fn serve(
         }
     };
     let routes = Router::new().route("/metrics", get(metrics)).route("/health", get(health));
+    // Served by the thread that runs the engine, so an answer shows that it is not stuck.
+    let routes = routes.route("/live", get(async || "ok\n"));
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(bound)
 }

@@ -5,7 +5,9 @@ pub mod families;
 mod fold;
 mod forecast;
 pub mod holds;
+pub mod overview;
 mod progress;
+pub mod proposal;
 pub mod sweeps;
 pub mod table;
 mod timeline;
@@ -19,6 +21,7 @@ pub use progress::Progress;
 use serde::Serialize;
 
 use crate::args::Global;
+use crate::exit::Exit;
 
 /// Prints a result: as JSON if that was asked for, or else in words.
 pub fn show(global: &Global, value: &impl Serialize, words: impl FnOnce() -> String) -> Result<()> {
@@ -38,4 +41,10 @@ pub fn print(text: &str) -> Result<()> {
 /// Writes to standard error. If that fails, there is nowhere left to say so.
 pub fn warn(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Reports the failure of one family of a rule, and returns the exit code that the command then has.
+pub fn go_on_without(family: &str, error: &pgretire::Error) -> Exit {
+    warn(&format!("error: {}: {error}\n", pgretire::printable(family)));
+    Exit::Failed
 }

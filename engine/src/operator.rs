@@ -2,7 +2,9 @@
 
 mod approve;
 mod check;
+mod fleet;
 mod holds;
+mod propose;
 mod prospects;
 mod shorten;
 mod status;

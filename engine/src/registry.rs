@@ -4,6 +4,7 @@ mod admit;
 pub(crate) mod buckets;
 mod due;
 pub(crate) mod families;
+pub(crate) mod history;
 pub(crate) mod holds;
 mod observed;
 mod schema;

@@ -79,8 +79,9 @@ pub(crate) fn family_stands(spec: &FamilySpec, overdue: Duration, failing: bool)
 }
 
 pub(crate) fn family_covered(spec: &FamilySpec, coverage: Duration) {
+    let Some(margin) = spec.coverage_margin() else { return };
     gauge!("pgretire_coverage_seconds", "family" => label(&spec.name)).set(coverage);
-    gauge!("pgretire_coverage_margin_seconds", "family" => label(&spec.name)).set(spec.coverage_margin());
+    gauge!("pgretire_coverage_margin_seconds", "family" => label(&spec.name)).set(margin);
 }
 
 /// Alerts take the best replica's word, so one that cannot work must not say that all is well.

@@ -4,6 +4,7 @@ use deadpool_postgres::Pool;
 use pgretire::{Error, Problem, Result, Schema};
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::Client;
+use tokio_postgres::types::Type;
 
 use crate::Batches;
 use crate::indexes::{self, Columns};
@@ -49,7 +50,7 @@ impl Batches {
         }
         let migrated = self.schema().migrate(pool).await?;
         let mut report = MigrationReport { applied: migrated.applied.clone(), ..MigrationReport::default() };
-        self.store_settings(migrated.connection()).await?;
+        migrated.connection().batch_execute(&self.settings_statement(true)).await?;
         indexes::ensure(self, migrated.connection(), &mut report).await?;
         Ok(report)
     }
@@ -57,13 +58,27 @@ impl Batches {
     /// The SQL that takes the schema from version `installed` (0 for none) to this release, and stores
     /// the settings. It builds no index on a service's own tables, or on a table that has rows.
     pub fn sql(&self, installed: i32) -> String {
-        format!("{}\n{};\n", self.schema().sql(installed), self.settings_statement())
+        format!("{}\n{};\n", self.schema().sql(installed), self.settings_statement(true))
     }
 
     /// Stores the maximum expiry, the flags and `erase_after` in the database, where they bind every
-    /// caller. On a standby it does nothing.
+    /// caller. Only [`migrate`](Self::migrate) lowers `erase_after`. On a standby it does nothing.
     pub async fn store_settings(&self, db: &Client) -> Result<()> {
-        Ok(db.batch_execute(&self.settings_statement()).await?)
+        Ok(db.batch_execute(&self.settings_statement(false)).await?)
+    }
+
+    /// Says so if the settings in force are not these.
+    pub async fn compare_settings(&self, db: &Client) -> Result<Option<Problem>> {
+        let config = &self.config;
+        let given = [
+            (&config.max_expiry_seconds as _, Type::INT8),
+            (&config.retires() as _, Type::BOOL),
+            (&config.erase_after.as_secs_f64() as _, Type::FLOAT8),
+        ];
+        let stored = db.query_typed_opt(&self.names.place(sql!("settings_compare")), &given).await?;
+        let remedy = "give every replica the same config, and run `pgretire migrate`";
+        Ok(stored
+            .map(|row| Problem::new(format!("the database has other settings: {}", row.get::<_, &str>(0)), remedy)))
     }
 
     /// Fails, naming the command to run, unless the installed version is this release's.
@@ -71,10 +86,10 @@ impl Batches {
         self.schema().require(db).await
     }
 
-    fn settings_statement(&self) -> String {
+    fn settings_statement(&self, may_shorten: bool) -> String {
         let (config, (archive, templates)) = (&self.config, self.partitioned_tables());
         format!(
-            "SELECT {}.store_settings({}, {}, {}, {}, {}, {})",
+            "SELECT {}.store_settings({}, {}, {}, {}, {}, {}, {may_shorten})",
             self.names.schema,
             config.max_expiry_seconds,
             config.retires(),

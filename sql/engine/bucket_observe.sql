@@ -1,8 +1,8 @@
--- The buckets $1 of the table $2, whose key is $4, as the registry and the catalog show them at the time $3.
+-- The buckets $1 of the table $2, whose key is the column $4 or an expression, as the registry and the catalog show them at the time $3.
 SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::oid AS oid,
        coalesce($3, statement_timestamp()) AS now,
        (SELECT max(version) FROM pgretire.pgretire_migrations) AS version,
-       n.keep_until, n.grace_until, n.stage, n.approved, n.trouble, n.trouble_kind, n.trouble_since,
+       n.keep_until, n.grace_until, n.stage, n.approved, n.home_schema IS NOT NULL AS moved, n.trouble, n.trouble_kind, n.trouble_since,
        (n.rules || (SELECT rules FROM pgretire.families WHERE name = b.family))::text AS rules,
        (SELECT h.note FROM pgretire.holds h
         WHERE (h.family = b.family OR h.family IS NULL) AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
@@ -18,7 +18,7 @@ SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::
        -- A concurrent detach leaves its bounds behind as a check on the key, and a plain one does not.
        n.stage = 'detaching' AND EXISTS (
            SELECT 1 FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
-           WHERE k.conrelid = b.relation AND k.contype = 'c' AND k.convalidated AND a.attname = $4::text
+           WHERE k.conrelid = b.relation AND k.contype = 'c' AND k.convalidated AND a.attname = coalesce($4::text, a.attname)
              AND k.conname::text <> ALL (n.inherited) OFFSET 0
        ) AS bounds_check
 FROM unnest($1::integer[]) WITH ORDINALITY AS wanted (id, position),

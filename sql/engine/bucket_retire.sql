@@ -1,5 +1,9 @@
 -- Closes the buckets $1 at the time $2 with the fate $5, under the names that their tables last had.
-UPDATE pgretire.buckets b
-SET state = 'retired', retired_at = $2, fate = $5,
-    table_schema = ($3::text[])[array_position($1, id)], table_name = ($4::text[])[array_position($1, id)]
-WHERE id = ANY ($1::integer[])
+WITH closed AS (
+    UPDATE pgretire.buckets b
+    SET state = 'retired', retired_at = $2, fate = $5,
+        table_schema = ($3::text[])[array_position($1, id)], table_name = ($4::text[])[array_position($1, id)]
+    WHERE id = ANY ($1::integer[]) RETURNING *
+)
+INSERT INTO pgretire.history_entries (at, family, event, table_schema, table_name, lower_bound, upper_bound)
+SELECT retired_at, family, fate, table_schema, table_name, lower_bound, upper_bound FROM closed ORDER BY lower_bound

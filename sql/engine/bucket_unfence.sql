@@ -1,5 +1,5 @@
 WITH unfenced AS (
     UPDATE pgretire.buckets SET state = 'active', fenced_at = NULL WHERE id = $1
 )
-UPDATE pgretire.bucket_notes SET grace_until = NULL, stage = NULL, rules = '[]', trouble = NULL
+UPDATE pgretire.bucket_notes SET grace_until = NULL, stage = NULL, rules = '[]', trouble = NULL, home_schema = NULL, home_name = NULL
 WHERE bucket_id = $1

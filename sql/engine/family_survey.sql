@@ -8,4 +8,6 @@ SELECT
     + (SELECT coalesce(sum(hashoid(inhrelid) # hashtext(xmin::text)), 0) FROM pg_inherits WHERE inhparent = f.parent)
     + (SELECT coalesce(sum(hashint4(id)), 0) FROM pgretire.buckets WHERE family = f.name AND state = 'retiring')
     AS fingerprint
-FROM (SELECT) AS always_one_row LEFT JOIN pgretire.families f ON f.name = ANY ($1::text[])
+FROM (SELECT) AS always_one_row LEFT JOIN (
+    SELECT f.* FROM unnest($1::text[]) wanted, LATERAL (SELECT * FROM pgretire.families WHERE name = wanted OFFSET 0) f
+) f ON true

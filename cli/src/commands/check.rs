@@ -17,6 +17,7 @@ pub async fn run(global: &Global, args: &Check) -> Result<Exit> {
     let checks = async { tokio::try_join!(service.engine.check(tolerance), service.sweeper.backlogs()) };
     let (mut findings, sweeps) = Progress::during("checking", checks).await?;
     findings.extend(sweeps.iter().flat_map(|backlog| backlog.findings(tolerance)));
+    findings.extend(service.findings().await?);
     output::show(global, &json!({ "ok": findings.is_empty(), "findings": findings, "sweeps": sweeps }), || {
         let verdict = match findings.len() {
             0 => "All is well.\n".to_owned(),

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{error, info, warn};
+use tokio::sync::{oneshot, watch};
+use tracing::{error, info};
 
 use crate::args::{Global, LogLevel, Run};
-use crate::config::Mistakes;
 use crate::exit::Exit;
+use crate::reload::{Reloader, announce};
 use crate::service::Service;
 use crate::{logs, monitoring};
 
@@ -31,34 +32,55 @@ pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
 async fn serve(global: &Global, args: &Run) -> Result<()> {
     let shutdown = shutdown()?.shared();
     let recorded = args.listen.map(|_| monitoring::record()).transpose()?;
-    let service = Arc::new(Service::load(global)?);
-    service.require_folder()?;
+    let mut reloader = Reloader::new()?;
+    let (running, watched) = watch::channel(Arc::new(Service::read(global)?));
+    running.borrow().require_folder()?;
     if let Some((address, recorded)) = args.listen.zip(recorded) {
-        let service = service.clone();
-        let address = monitoring::serve(address, recorded, move || service.engine.is_healthy()).await?;
-        info!(%address, "serving /metrics and /health");
+        let address = monitoring::serve(address, recorded, move || watched.borrow().engine.is_healthy()).await?;
+        info!(%address, "serving /metrics, /health and /live");
     }
     info!(version = env!("CARGO_PKG_VERSION"), "started");
-    service.warnings().iter().for_each(|warning| warn!("{warning}"));
-    tokio::select! {
-        mistakes = validate_once_reachable(&service) => mistakes?.to_string().lines().for_each(|line| error!("{line}")),
-        () = shutdown.clone() => return Ok(()),
+    let first = running.borrow().clone();
+    let mut next = tokio::select! {
+        service = prepare_once_reachable(first) => Some(service?),
+        () = shutdown.clone() => None,
+    };
+    while let Some(service) = next {
+        running.send_replace(service.clone());
+        next = work(&service, async {
+            tokio::select! {
+                next = reloader.next(&service) => Some(Arc::new(next)),
+                () = shutdown.clone() => None,
+            }
+        })
+        .await?;
     }
-    let sweeping = async { if service.has_sweeps { service.sweeper.run(shutdown.clone()).await } else { Ok(()) } };
-    tokio::try_join!(service.engine.run(shutdown.clone()), sweeping)?;
     Ok(())
 }
 
+/// Runs the engine and the sweeper until `end` completes. That cancels their steps in flight, which is always safe.
+async fn work<T>(service: &Service, end: impl Future<Output = T>) -> Result<T> {
+    let (stop, stopped) = oneshot::channel::<()>();
+    let stopped = stopped.map(drop).shared();
+    let sweeping = async { if service.has_sweeps { service.sweeper.run(stopped.clone()).await } else { Ok(()) } };
+    let ending = end.inspect(|_| drop(stop)).map(Ok);
+    Ok(tokio::try_join!(service.engine.run(stopped.clone()), sweeping, ending)?.2)
+}
+
 /// The daemon may well start before its database does.
-async fn validate_once_reachable(service: &Service) -> Result<Mistakes> {
+async fn prepare_once_reachable(read: Arc<Service>) -> Result<Arc<Service>> {
+    let prepare = async || {
+        let service = read.rediscover().await?.map_or_else(|| read.clone(), Arc::new);
+        announce(&service, &service.prepare_to_run().await?.to_string()).await?;
+        anyhow::Ok(service)
+    };
     // The library's own errors decide whether to wait. Any other ends the waiting.
-    let validate = || async {
-        service
-            .prepare_to_run()
+    let sorted = || async {
+        prepare()
             .await
             .map_or_else(|error| error.downcast().map_or_else(|other| Ok(Err(other)), Err), |found| Ok(Ok(found)))
     };
-    pgretire::wait_for_database(validate).await?
+    pgretire::wait_for_database(sorted).await?
 }
 
 /// Takes over SIGTERM and SIGINT at once, and completes on the first of them.

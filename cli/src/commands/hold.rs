@@ -9,28 +9,26 @@ use pgretire::{Bounds, Moment};
 use crate::args::{Global, Hold, Restore};
 use crate::exit::{BadArgument, Exit};
 use crate::output::{self, Progress, holds};
-use crate::service::Service;
+use crate::service::{Service, bare_engine};
 
 pub async fn place(global: &Global, args: &Hold) -> Result<Exit> {
     let bounds = range(args.from.unwrap_or(Moment::Beginning), args.before.unwrap_or(Moment::Never))?;
-    let service = Service::load(global)?;
     let family = args.family.as_deref();
-    family.into_iter().try_for_each(|name| service.require_family(name))?;
+    let service = Service::load_for(global, family).await?;
     let placed = Progress::during("placing the hold", service.engine.hold(family, bounds, &args.note)).await?;
     output::show(global, &placed, || holds::placed(&placed))?;
     Ok(Exit::Done)
 }
 
 pub async fn release(global: &Global, id: i64) -> Result<Exit> {
-    let hold = Service::load(global)?.engine.release(id).await?;
+    let hold = bare_engine(global)?.release(id).await?;
     output::show(global, &hold, || format!("Released {}\n", holds::line(&hold)))?;
     Ok(Exit::Done)
 }
 
 pub async fn restore(global: &Global, args: &Restore) -> Result<Exit> {
     let bounds = range(args.from, args.before)?;
-    let service = Service::load(global)?;
-    service.require_family(&args.family)?;
+    let service = Service::load_for(global, Some(&args.family)).await?;
     let restoring = service.engine.restore(&args.family, bounds, &args.note, args.timeout);
     let placed = Progress::during("restoring", restoring).await?;
     output::show(global, &placed, || {

@@ -1,29 +1,27 @@
 //! `migrate`.
 
-use std::path::Path;
-
 use anyhow::Result;
 use pgretire::{Schema, printable};
 use pgretire_families::MigrationReport;
 use serde_json::json;
 
 use crate::args::{Global, Migrate};
-use crate::config::{Config, DEFAULT_PATH};
+use crate::config::{Config, ConfigFile};
 use crate::exit::Exit;
 use crate::output::{self, Progress};
 use crate::service::Service;
 
 pub async fn run(global: &Global, args: &Migrate) -> Result<Exit> {
     // The engine's schema is the same whatever the config, so a deployment may install it first.
-    let default = Some(Path::new(DEFAULT_PATH)).filter(|path| !matches!(path.try_exists(), Ok(false)));
-    let config = global.config.as_deref().or(default).map(Config::load).transpose()?.unwrap_or_default();
+    let file = ConfigFile::read_if_any(global.config.as_deref())?;
     if args.print {
+        let config = Config::parse(&file, &[])?;
         let sql = Schema::engine().sql(0) + &config.batches.map(|service| service.batches.sql(0)).unwrap_or_default();
         output::show(global, &json!({ "sql": sql }), || sql.clone())?;
         return Ok(Exit::Done);
     }
 
-    let service = Service::new(global, config)?;
+    let service = Service::load_if_any(global, file).await?;
     service.validate_unmigrated().await?;
     let progress = Progress::start("migrating");
     let mut applied = Schema::engine().migrate(&service.pool).await?.applied;

@@ -21,7 +21,7 @@ enum News {
 
 pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
     let _logs = args.log_level.map(|level| logs::start(level, global.json)).transpose()?;
-    let service = Service::load(global)?;
+    let service = Service::load(global).await?;
     service.require_folder()?;
     service.warnings().iter().for_each(|warning| output::warn(&format!("warning: {warning}\n")));
 
@@ -52,6 +52,7 @@ pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
 async fn work(service: &Service, args: &Run, news: mpsc::Sender<News>) -> Result<(Summary, Vec<SweepTally>, bool)> {
     let mistakes = service.prepare_to_run().await?;
     mistakes.warn();
+    service.vanished().await?.iter().for_each(|warning| output::warn(&format!("warning: {warning}\n")));
     let summary = service.engine.run_once(args.timeout, |event| drop(news.send(News::Family(event.clone())))).await?;
     let pass = service.sweeper.run_once(args.timeout, |tally| drop(news.send(News::Sweep(tally.clone())))).await?;
     Ok((summary, pass.sweeps, !mistakes.is_empty()))
@@ -121,11 +122,11 @@ fn totals(summary: &Summary) -> String {
     let remaining = summary.remaining.iter().filter(|event| !matches!(event.outcome, Outcome::Notice(_)));
     let mut line = format!("Created {} and dropped {}", count(summary.created, "partition"), summary.retired);
     let word = |event: &Event| match event.outcome {
-        Outcome::Held(_) => "held",
+        Outcome::Held(_) => "kept",
         Outcome::Failed(_) => "failed",
         _ => "still waiting",
     };
-    for wanted in ["held", "still waiting", "failed"] {
+    for wanted in ["kept", "still waiting", "failed"] {
         match remaining.clone().filter(|event| word(event) == wanted).map(buckets_in).sum::<usize>() {
             0 => {}
             number => line += &format!("; {number} {wanted}"),

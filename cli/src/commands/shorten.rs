@@ -12,11 +12,23 @@ use crate::service::Service;
 
 pub async fn run(global: &Global, args: &Shorten) -> Result<Exit> {
     let service = Service::validated(global, Some(&args.family)).await?;
-    let rules = service.engine.missing_rules(&args.family).await?;
-    let buckets = service.engine.shorten(&args.family, args.yes).await?;
+    let (mut rules, mut buckets, mut failed) = (Vec::new(), Vec::new(), None);
+    for family in service.families_named(&args.family)? {
+        let missing = service.engine.missing_rules(family).await?;
+        match service.engine.shorten(family, args.yes).await {
+            Err(error) if service.is_rule(&args.family) => failed = Some(output::go_on_without(family, &error)),
+            shortened => buckets.extend(shortened?),
+        }
+        let new: Vec<_> = missing.into_iter().filter(|rule| !rules.contains(rule)).collect();
+        rules.extend(new);
+    }
     let report = json!({ "applied": args.yes, "buckets": buckets, "rules": rules });
     output::show(global, &report, || describe_rules(&rules, args.yes) + &describe(&buckets, args.yes))?;
-    Ok(if args.yes || (buckets.is_empty() && rules.is_empty()) { Exit::Done } else { Exit::Attention })
+    Ok(failed.unwrap_or(if args.yes || (buckets.is_empty() && rules.is_empty()) {
+        Exit::Done
+    } else {
+        Exit::Attention
+    }))
 }
 
 fn describe_rules(rules: &[Rule], applied: bool) -> String {

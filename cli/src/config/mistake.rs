@@ -1,6 +1,6 @@
 //! Saying where in the config file something is wrong.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -38,10 +38,16 @@ impl Source {
         }
     }
 
-    /// Blames a key. One that the file lacks is shown at the line of its section.
+    /// Blames a key. One that the section lacks is shown at the line of its default, or else of the section.
     pub fn blame(&self, keys: &[&str], problem: Problem) -> Mistake {
         let owned: Vec<_> = keys.iter().map(ToString::to_string).collect();
-        let offset = (1..=keys.len()).rev().find_map(|depth| self.offsets.get(&owned[..depth]));
+        let default = match keys {
+            ["families", _, key, ..] if !self.has(&keys[..3]) => {
+                self.offsets.get(&["defaults", key].map(str::to_owned)[..])
+            }
+            _ => None,
+        };
+        let offset = default.or_else(|| (1..=keys.len()).rev().find_map(|depth| self.offsets.get(&owned[..depth])));
         self.mistake(offset.copied(), keys, problem)
     }
 
@@ -78,7 +84,7 @@ fn spelled(key: &str) -> String {
 }
 
 /// Something wrong in the config file. It displays as `file:line: key: found; remedy`.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub struct Mistake {
     path: PathBuf,
     line: Option<usize>,
@@ -100,7 +106,7 @@ impl fmt::Display for Mistake {
 }
 
 /// All that is wrong in the config file, one mistake a line.
-#[derive(Debug, Default, thiserror::Error)]
+#[derive(Clone, Debug, Default, thiserror::Error)]
 pub struct Mistakes(Vec<Mistake>);
 
 impl Mistakes {
@@ -111,6 +117,13 @@ impl Mistakes {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Those that `known` lacks, wherever they stand in their files.
+    pub fn without(self, known: &Self) -> Self {
+        let said = |it: &Mistake| (it.key.clone(), it.problem.found.clone());
+        let known: HashSet<_> = known.0.iter().map(said).collect();
+        Self(self.0.into_iter().filter(|mistake| !known.contains(&said(mistake))).collect())
     }
 
     pub fn into_result(self) -> Result<(), Self> {

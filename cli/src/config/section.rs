@@ -14,12 +14,17 @@ pub(super) type Result<T> = std::result::Result<T, Mistake>;
 pub(super) struct Section<'a> {
     source: &'a Source,
     keys: Vec<&'a str>,
-    table: &'a DeTable<'a>,
+    pub table: &'a DeTable<'a>,
+    defaults: Option<&'a DeTable<'a>>,
 }
 
 impl<'a> Section<'a> {
     pub fn root(source: &'a Source, table: &'a DeTable<'a>) -> Self {
-        Self { source, keys: Vec::new(), table }
+        Self { source, keys: Vec::new(), table, defaults: None }
+    }
+
+    pub fn with_defaults(&self, defaults: Option<&'a DeTable<'a>>) -> Self {
+        Self { keys: self.keys.clone(), defaults, ..*self }
     }
 
     /// The NAME of `[families.NAME]`.
@@ -47,7 +52,7 @@ impl<'a> Section<'a> {
         let keys = [&self.keys[..], &[key]].concat();
         match self.get(key) {
             None => Ok(None),
-            Some(DeValue::Table(table)) => read(&Self { source: self.source, keys, table }).map(Some),
+            Some(DeValue::Table(table)) => read(&Self { source: self.source, keys, table, defaults: None }).map(Some),
             Some(other) => {
                 Err(self.mistyped(key, other, "a section", "start it with a line such as [families.events]"))
             }
@@ -123,11 +128,16 @@ impl<'a> Section<'a> {
         self.source.blame(&[&self.keys[..], &[key]].concat(), problem)
     }
 
+    /// The section's own value, or else the default. `false` takes back a default that is no boolean.
     pub fn get(&self, key: &str) -> Option<&'a DeValue<'a>> {
-        self.table.get(key).map(toml::Spanned::get_ref)
+        let [own, default] = [Some(self.table), self.defaults].map(|table| table?.get(key).map(toml::Spanned::get_ref));
+        match (own, default) {
+            (Some(DeValue::Boolean(false)), Some(default)) if !matches!(default, DeValue::Boolean(_)) => None,
+            _ => own.or(default),
+        }
     }
 
-    fn parsed_by<T>(&self, key: &str, parse: fn(&str) -> std::result::Result<T, Problem>) -> Result<Option<T>> {
+    pub fn parsed_by<T>(&self, key: &str, parse: fn(&str) -> std::result::Result<T, Problem>) -> Result<Option<T>> {
         // `retention = 10` lacks a unit more than it lacks quotes, and the parser says so.
         let text = match self.get(key) {
             Some(DeValue::Integer(number)) => Some(number.as_str()),

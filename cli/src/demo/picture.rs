@@ -10,7 +10,7 @@ const WIDTH: usize = 80;
 pub(super) fn heading() -> String {
     let numbers: String = (1..=WEEKS).map(|week| week.to_string()).collect();
     let legend =
-        "Each row is a week later, and each mark is one partition:\n# stored     H due, but held     . dropped\n\n";
+        "Each row is a week later, and each mark is one partition:\n# stored     K due, but kept     . dropped\n\n";
     [
         legend,
         &line("", "inputs", "results", ""),
@@ -38,7 +38,7 @@ pub(super) fn prospect(family: &FamilyStatus, week: usize) -> Option<&Prospect> 
 fn cells(family: &FamilyStatus, today: usize) -> String {
     let cell = |week| match prospect(family, week) {
         Some(Prospect::Gone(_)) => '.',
-        Some(Prospect::Held(_)) => 'H',
+        Some(Prospect::Held(_)) => 'K',
         Some(_) => '#',
         None => ' ',
     };

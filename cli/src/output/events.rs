@@ -23,7 +23,7 @@ pub fn lines(events: &[&Event]) -> String {
     let each = fold(events, alike).into_iter().map(|folded| match folded {
         Folded::One(event) => line(event) + "\n",
         Folded::More(events) => {
-            format!("{}: {} held likewise\n", printable(&events[0].family), count(events.len(), "more bucket"))
+            format!("{}: {} kept likewise\n", printable(&events[0].family), count(events.len(), "more bucket"))
         }
     });
     each.collect()

@@ -9,6 +9,7 @@ use super::fold::{Folded, fold, same_reason};
 use super::words::{instant, size, span};
 use super::{holds, table, timeline};
 
+pub const STANDBY: &str = "The server is a standby: a run does nothing here.\n";
 const HEADER: [&str; 7] = ["partition", "from (UTC)", "before", "state", "size", "due", "reason"];
 
 /// A paragraph for each family, the legend and the holds. `all` lists each bucket, without folding.
@@ -16,7 +17,7 @@ pub fn describe(status: &Status, all: bool) -> Vec<String> {
     let mut marks = BTreeSet::new();
     let mut paragraphs = Vec::new();
     if status.standby {
-        paragraphs.push("The server is a standby: a run does nothing here.\n".to_owned());
+        paragraphs.push(STANDBY.to_owned());
     }
     paragraphs.extend(status.clock_skew.map(|hours| format!("warning: {}\n", Held::Clock(hours))));
     for family in &status.families {
@@ -26,20 +27,16 @@ pub fn describe(status: &Status, all: bool) -> Vec<String> {
     if !marks.is_empty() {
         paragraphs.push(format!("Timeline: {}\n", timeline::legend(&marks)));
     }
-    if !status.holds.is_empty() {
-        let each = status.holds.iter().map(|hold| {
-            let (by, at) = (printable(&hold.placed_by), instant(hold.placed_at));
-            format!("  {} (placed by {by}, {at} UTC)\n", holds::line(hold))
-        });
-        paragraphs.push(format!("Legal holds\n{}", each.collect::<String>()));
-    }
+    paragraphs.push(holds::list(&status.holds));
     paragraphs
 }
 
 fn heading(family: &FamilyStatus, now: Moment) -> String {
     let (name, table) = (printable(&family.name), printable(&family.table));
     let flag = if family.retire { "" } else { ", retiring off" };
-    let rules = format!("{name}: {table} by {}, kept {}{flag}\n", family.interval.as_str(), family.retention);
+    let width = family.interval.map(|interval| format!(" by {interval}")).unwrap_or_default();
+    let retention = family.retention.map_or("for ever".to_owned(), |period| period.to_string());
+    let rules = format!("{name}: {table}{width}, kept {retention}{flag}\n");
     if let Some(cause) = &family.refused {
         return format!("{rules}  refused: {}\n", printable(cause));
     }
@@ -92,8 +89,8 @@ fn row(bucket: &BucketStatus) -> [String; 7] {
             None if bucket.enters_grace => "detached at the next run, and kept for its grace".to_owned(),
             None => "dropped at the next run".to_owned(),
         },
-        Prospect::Held(Held::Brake(_)) => "held: the brake waits for `pgretire approve`".to_owned(),
-        Prospect::Held(held) => format!("held: {held}"),
+        Prospect::Held(Held::Brake(_)) => "kept: the brake waits for `pgretire approve`".to_owned(),
+        Prospect::Held(held) => format!("kept: {held}"),
         Prospect::Delayed { cause, seconds, .. } => {
             format!("{}, for {}", printable(cause), span(Duration::from_secs(*seconds)))
         }

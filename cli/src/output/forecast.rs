@@ -18,7 +18,7 @@ pub fn forecast(plan: &Status, sweeps: &[Backlog]) -> String {
     };
     let held: Vec<_> =
         buckets().filter_map(|it| if let Prospect::Held(held) = &it.prospect { Some(held) } else { None }).collect();
-    text += &if held.is_empty() { ".\n".to_owned() } else { format!("; {} held.\n", held.len()) };
+    text += &if held.is_empty() { ".\n".to_owned() } else { format!("; {} kept.\n", held.len()) };
 
     let enabled = sweeps.iter().filter(|backlog| backlog.enabled && backlog.configured);
     if let items @ 1.. = enabled.filter_map(|backlog| backlog.counted.as_ref()).map(|counted| counted.due).sum::<u64>()

@@ -18,6 +18,13 @@ pub fn line(hold: &Hold) -> String {
     format!("hold {} on {family}, {range}: {}", hold.id, printable(&hold.note))
 }
 
+pub fn list(holds: &[Hold]) -> String {
+    let each = holds.iter().map(|hold| {
+        format!("  {} (placed by {}, {} UTC)\n", line(hold), printable(&hold.placed_by), instant(hold.placed_at))
+    });
+    if holds.is_empty() { String::new() } else { format!("Legal holds\n{}", each.collect::<String>()) }
+}
+
 pub fn placed(Placed { hold, kept, gone, gone_count, .. }: &Placed) -> String {
     let mut text = format!("Placed {}\n", line(hold));
     text += &match kept.len() {

@@ -12,10 +12,10 @@ const WIDTH: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark {
     Gone,
-    Kept,
+    Stored,
     Missing,
     Due,
-    Held,
+    Kept,
     Delayed,
     Current,
 }
@@ -24,10 +24,10 @@ impl Mark {
     fn key(self) -> (char, &'static str) {
         match self {
             Self::Gone => ('.', "dropped"),
-            Self::Kept => ('=', "kept"),
+            Self::Stored => ('=', "stored"),
             Self::Missing => ('+', "to create"),
             Self::Due => ('x', "due"),
-            Self::Held => ('H', "held"),
+            Self::Kept => ('K', "due, but kept"),
             Self::Delayed => ('!', "delayed"),
             Self::Current => ('|', "now"),
         }
@@ -40,9 +40,9 @@ pub fn draw(family: &FamilyStatus, now: Moment, used: &mut BTreeSet<Mark>) -> Op
         let mark = match bucket.prospect {
             Prospect::Gone(_) => Mark::Gone,
             Prospect::Goes => Mark::Due,
-            Prospect::Held(_) => Mark::Held,
+            Prospect::Held(_) => Mark::Kept,
             Prospect::Delayed { .. } => Mark::Delayed,
-            _ => Mark::Kept,
+            _ => Mark::Stored,
         };
         (bucket.bounds, mark)
     });

@@ -1,10 +1,11 @@
 //! pg_partman, where it is installed beside pgretire.
 
+use serde::Deserialize;
 use tokio_postgres::types::Type;
 
 use super::Table;
 use crate::db::{Session, ddl, name_in};
-use crate::model::{FamilySpec, Grace, Problem, Result};
+use crate::model::{Error, FamilySpec, Grace, Problem, Result, TableName};
 
 /// What pg_partman does with a table.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,11 +46,52 @@ impl Partman {
                 "pg_partman is installed and may manage this table too, but this role cannot read its part_config",
                 leave,
             ),
-            Self::Keeps if spec.retire && spec.grace != Some(Grace::Forever) => Problem::new(
-                "pg_partman also manages this table, and keeps the expired tables that pgretire drops",
-                format!("set grace = \"forever\" to go on keeping them, and {leave}"),
-            ),
+            Self::Keeps if spec.retire && spec.retention.is_some() && spec.grace != Some(Grace::Forever) => {
+                Problem::new(
+                    "pg_partman also manages this table, and keeps the expired tables that pgretire drops",
+                    format!("set grace = \"forever\" to go on keeping them, and {leave}"),
+                )
+            }
             _ => Problem::new("pg_partman also manages this table, and pays no regard to guards and holds", leave),
         })
+    }
+}
+
+/// A row of `part_config`, of version 4 or 5.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct PartmanSet {
+    /// Without quotes.
+    pub parent_table: String,
+    pub partition_interval: String,
+    pub premake: u32,
+    pub epoch: String,
+    pub time_encoder: Option<String>,
+    pub time_decoder: Option<String>,
+    pub datetime_string: Option<String>,
+    pub retention: Option<String>,
+    pub retention_schema: Option<String>,
+    pub retention_keep_table: bool,
+    pub undo_in_progress: bool,
+    /// The other columns.
+    #[serde(flatten)]
+    pub rest: serde_json::Map<String, serde_json::Value>,
+}
+
+impl PartmanSet {
+    /// Each `part_config`, with its rows if this role may read them.
+    pub async fn list(session: &Session) -> Result<Vec<(TableName, Option<Vec<Self>>)>> {
+        let mut found = Vec::new();
+        for config in session.rows(sql!("partman_find_config"), &[]).await? {
+            let (table, mut sets) = (name_in(&config), None);
+            if config.get("readable") {
+                let query = format!("SELECT coalesce(json_agg(c ORDER BY parent_table), '[]')::text FROM {table} c");
+                let parsed = serde_json::from_str(session.row(&query, &[]).await?.get(0));
+                sets =
+                    Some(parsed.map_err(|error| Error::Failed(format!("{} cannot be read: {error}", table.label())))?);
+            }
+            found.push((table, sets));
+        }
+        Ok(found)
     }
 }

@@ -2,20 +2,15 @@
 
 use std::collections::HashMap;
 
-use time::macros::datetime;
-
-use crate::db::{Session, bounds_in, name_in};
-use crate::model::{Bounds, Error, FamilySpec, Ident, Interval, Key, KeyKind, Moment, Problem, Result, TableName};
-
-const THIS_ERA: std::ops::Range<Moment> =
-    Moment::At(datetime!(2000-01-01 0:00 UTC))..Moment::At(datetime!(2200-01-01 0:00 UTC));
+use super::PartitionKey;
+use crate::db::{Session, name_in};
+use crate::model::{Bounds, FamilySpec, Moment, Result, TableName};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Table {
     pub oid: u32,
     pub name: TableName,
-    pub key_column: Ident,
-    pub key: KeyKind,
+    pub key: PartitionKey,
     /// The tables that it is a partition of.
     pub above: Vec<u32>,
 }
@@ -52,23 +47,20 @@ impl Table {
         let row =
             rows.first().ok_or_else(|| spec.wrong("table", format!("there is no table {}", spec.table), spelling))?;
         let name = name_in(row);
-        let found = match (row.get("strategy"), row.get("key_columns"), row.get::<_, Option<&str>>("key_column")) {
-            (Some("r"), Some(1), Some(column)) => {
-                let key = key_kind(spec, row.get("key_type"))?;
+        let found = match (row.get("strategy"), row.get("key_columns")) {
+            (Some("r"), Some(1)) => {
                 return Ok(Self {
                     oid: row.get("oid"),
                     name,
-                    key_column: Ident::new(column),
-                    key,
+                    key: PartitionKey::new(spec, row)?,
                     above: row.get("above"),
                 });
             }
-            (Some("r"), Some(1), None) => "is partitioned on an expression",
             (Some("r"), ..) => "is partitioned on several columns",
             (Some(_), ..) => "is partitioned by list or hash",
             (None, ..) => "is not partitioned",
         };
-        let remedy = "name a table that is range-partitioned on one column that holds a time";
+        let remedy = "name a table that is range-partitioned on one column or expression that holds a time";
         Err(spec.wrong("table", format!("{} {found}", name.label()), remedy).into())
     }
 
@@ -84,7 +76,7 @@ impl Table {
         let (default, rows): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.get::<_, &str>("clause") == "DEFAULT");
         let clauses: Vec<&str> = rows.iter().map(|row| row.get("clause")).collect();
         let mut ranges = Vec::new();
-        for (row, bounds) in rows.iter().zip(self.read_bounds(session, &clauses).await?) {
+        for (row, bounds) in rows.iter().zip(self.key.read_bounds(session, &clauses).await?) {
             let (oid, name, clause) = (row.get("oid"), name_in(row), row.get("clause"));
             ranges.push(Partition {
                 oid,
@@ -96,24 +88,8 @@ impl Table {
             });
         }
         ranges.sort_by_key(|partition| partition.bounds);
-        if let KeyKind::Encoded(key) = self.key {
-            refuse_wrong_unit(key, &ranges)?;
-        }
+        self.key.check_ranges(session, &ranges).await?;
         Ok(Partitions { ranges, default: default.first().map(|row| (row.get("oid"), name_in(row))) })
-    }
-
-    /// The times that `FOR VALUES` clauses mean, in the session's time zone.
-    pub async fn read_bounds(&self, session: &Session, clauses: &[&str]) -> Result<Vec<Bounds>> {
-        let (kind, per_second) = match self.key {
-            KeyKind::Timestamptz | KeyKind::WallClock => ("time", 1),
-            KeyKind::Encoded(key) => (if key == Key::Uuidv7 { "uuid" } else { "epoch" }, key.per_second()),
-        };
-        Ok(session
-            .rows(sql!("partition_bounds"), &[&clauses, &kind, &per_second])
-            .await?
-            .iter()
-            .map(bounds_in)
-            .collect())
     }
 
     /// The sizes of partitions, with their indexes. One that is locked just now is left out.
@@ -123,54 +99,6 @@ impl Table {
         let rows = session.rows(statement, &[&partitions]).await?;
         Ok(rows.iter().filter_map(|row| Some((row.get(0), row.get::<_, Option<i64>>(1)?))).collect())
     }
-
-    /// A partition that ends in 1970, and in a coarser unit would end in this era, may hold recent rows.
-    pub fn doubt_unit(&self, bounds: Bounds) -> Option<Problem> {
-        let KeyKind::Encoded(key) = self.key else { return None };
-        let nanos = bounds.upper.finite()?.unix_timestamp_nanos();
-        let factors = [1_000, 1_000_000, 1_000_000_000].into_iter().filter(|&it| it <= i128::from(key.per_second()));
-        let mut readings = factors.filter_map(|it| time::OffsetDateTime::from_unix_timestamp_nanos(nanos * it).ok());
-        readings.any(|at| THIS_ERA.contains(&at.into())).then(|| {
-            let found =
-                format!("read as {}, it ends at {}, so it seems to count in another unit", key.as_str(), bounds.upper);
-            Problem::new(found, "if its rows have expired, drop it yourself")
-        })
-    }
-}
-
-fn key_kind(spec: &FamilySpec, key_type: &str) -> Result<KeyKind> {
-    let wrong = |key, remedy: &str| spec.wrong(key, format!("the partition key's type is {key_type}"), remedy).into();
-    match (key_type, spec.key) {
-        ("date", None) if spec.interval == Interval::Hour => {
-            Err(wrong("interval", "a date has no hours; use day or longer"))
-        }
-        ("date" | "timestamp without time zone", None) => Ok(KeyKind::WallClock),
-        ("timestamp with time zone", None) => Ok(KeyKind::Timestamptz),
-        ("date" | "timestamp without time zone" | "timestamp with time zone", Some(_)) => {
-            Err(wrong("key", "remove `key`"))
-        }
-        ("uuid", Some(key @ Key::Uuidv7)) | ("integer", Some(key @ Key::EpochSeconds)) => Ok(KeyKind::Encoded(key)),
-        ("bigint" | "numeric", Some(key)) if key != Key::Uuidv7 => Ok(KeyKind::Encoded(key)),
-        ("uuid", _) => Err(wrong("key", "if it holds version 7 UUIDs, set key = \"uuidv7\"")),
-        ("integer", _) => Err(wrong("key", "if it counts seconds since 1970, set key = \"epoch_seconds\"")),
-        ("bigint" | "numeric", _) => {
-            Err(wrong("key", "set it to epoch_seconds, epoch_millis, epoch_micros or epoch_nanos"))
-        }
-        _ => Err(wrong("table", "pgretire reads date, timestamp, timestamptz, integer, bigint, numeric and uuid keys")),
-    }
-}
-
-/// A unit that is too fine puts every bound in 1970, where everything is long due. One that is too
-/// coarse puts them thousands of years ahead. A bound at zero is the same in every unit.
-fn refuse_wrong_unit(key: Key, ranges: &[Partition]) -> Result<()> {
-    let epoch = Moment::At(time::OffsetDateTime::UNIX_EPOCH);
-    let mut ends = ranges.iter().filter(|range| !range.clause.ends_with("(MAXVALUE)") && range.bounds.upper != epoch);
-    let plausible = ends.clone().any(|range| THIS_ERA.contains(&range.bounds.upper));
-    let Some(odd) = ends.find(|_| !plausible) else { return Ok(()) };
-    Err(Error::refused(
-        format!("read as {}, {} ({}) ends at {}", key.as_str(), odd.name.label(), odd.clause, odd.bounds.upper),
-        "set `key` to the unit that the column really counts in",
-    ))
 }
 
 impl Partitions {

@@ -47,7 +47,7 @@ pub(crate) fn drop_if_there(table: &TableName, constraint: &'static str) -> Stri
 }
 
 /// A check that spares an attach its scan of the DEFAULT partition, and the statement that validates it.
-pub(crate) fn narrow_default(default: &TableName, key: &Ident, range: &Range) -> [String; 2] {
+pub(crate) fn narrow_default(default: &TableName, key: &str, range: &Range) -> [String; 2] {
     [
         format!(
             "{}, ADD CONSTRAINT pgretire_no_strays CHECK (NOT ({})) NOT VALID",
@@ -103,18 +103,18 @@ pub(crate) fn load_bounds(tables: &[u32]) -> String {
     format!("SELECT count(pg_get_partition_constraintdef(oid)) > 0 FROM unnest(ARRAY{tables:?}::oid[]) AS oid")
 }
 
-pub(crate) fn has_rows_before(table: &TableName, key: &Ident, literal: &str) -> String {
+pub(crate) fn has_rows_before(table: &TableName, key: &str, literal: &str) -> String {
     format!("SELECT EXISTS (SELECT 1 FROM {table} WHERE {key} < {literal})")
 }
 
-pub(crate) fn count_strays(default: &TableName, key: &Ident, range: &Range, limit: i64) -> String {
+pub(crate) fn count_strays(default: &TableName, key: &str, range: &Range, limit: i64) -> String {
     format!("SELECT count(*) FROM (SELECT 1 FROM {default} WHERE {} LIMIT {limit}) strays", in_range(key, range))
 }
 
 /// An unlogged table is not published, and unlike a temporary one it needs no further privilege.
 pub(crate) fn set_strays_aside(
     default: &TableName,
-    key: &Ident,
+    key: &str,
     range: &Range,
     columns: &str,
     aside: &TableName,
@@ -143,6 +143,34 @@ pub(crate) fn has_rows(tables: &[&TableName]) -> String {
     format!("SELECT {}", each.join(" OR "))
 }
 
+/// The time of the key `$1`. The FROM list is parsed first, and so gives the parameter its type.
+pub(crate) fn key_to_time(expression: &str, key_type: &str) -> String {
+    format!(
+        "SELECT CASE WHEN at < '0002-01-01' THEN '-infinity' WHEN at > '9000-01-01' THEN 'infinity' ELSE at END
+         FROM (SELECT $1::{key_type}) AS pgretire_key, (SELECT (\n{expression}\n)::timestamptz OFFSET 0) AS converted (at)"
+    )
+}
+
+pub(crate) fn time_to_key(expression: &str, key_type: &str) -> String {
+    format!("SELECT (\n{expression}\n)::{key_type}::text FROM (SELECT $1::timestamptz) AS pgretire_time (pgretire_at)")
+}
+
+/// The first of the instants `$1` for which a key over the columns `inputs` gives an earlier time.
+pub(crate) fn first_lagging_edge(key: &str, inputs: &str) -> String {
+    format!(
+        "SELECT min(pgretire_edge) FROM unnest($1::timestamptz[]) AS pgretire_edge, LATERAL (SELECT {inputs}) AS inputs
+         WHERE {key}::timestamptz < pgretire_edge"
+    )
+}
+
+/// Moves a bucket's detached table into a schema, or with `None` back from it.
+pub(crate) fn move_table(bucket: i32, schema: Option<&Ident>) -> String {
+    format!(
+        "SELECT pgretire.move_table({bucket}, {})",
+        schema.map_or("NULL".to_owned(), |it| escape_literal(it.as_str()))
+    )
+}
+
 /// Whether pg_partman keeps the expired tables of the parent `$1`, if it manages that.
 pub(crate) fn partman_keeps_tables(part_config: &TableName) -> String {
     format!(
@@ -150,7 +178,7 @@ pub(crate) fn partman_keeps_tables(part_config: &TableName) -> String {
     )
 }
 
-pub(crate) fn in_range(key: &Ident, Range { from, to }: &Range) -> String {
+pub(crate) fn in_range(key: &str, Range { from, to }: &Range) -> String {
     let ends = [(">=", &from.literal), ("<", &to.literal)].into_iter();
     let closed = ends.filter(|(_, literal)| !matches!(literal.as_str(), "MINVALUE" | "MAXVALUE"));
     closed

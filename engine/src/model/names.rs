@@ -25,7 +25,7 @@ impl Ident {
     }
 
     /// The name as a person would type it: quoted only if its letters need that.
-    fn typed(&self) -> Cow<'_, str> {
+    pub(crate) fn typed(&self) -> Cow<'_, str> {
         let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
         if self.0.chars().all(plain) && !self.0.starts_with(|c: char| c.is_ascii_digit()) {
             Cow::Borrowed(&self.0)
@@ -58,7 +58,12 @@ impl TableName {
 
     /// The name for a message or a terminal, such as `public.events`.
     pub fn label(&self) -> String {
-        printable(&format!("{}.{}", self.schema.typed(), self.name.typed())).into_owned()
+        printable(&self.spelled()).into_owned()
+    }
+
+    /// The name as a config file or `to_regclass` takes it, with no more quotes than it needs.
+    pub fn spelled(&self) -> String {
+        format!("{}.{}", self.schema.typed(), self.name.typed())
     }
 }
 

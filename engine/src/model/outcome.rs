@@ -226,7 +226,7 @@ impl fmt::Display for Outcome {
             Self::Restored => f.write_str("restored"),
             Self::Retired => f.write_str("dropped"),
             Self::Closed(fate) => write!(f, "was {fate}; its bucket is closed"),
-            Self::Held(held) => write!(f, "held: {held}"),
+            Self::Held(held) => write!(f, "kept: {held}"),
             Self::Waiting(wait) => wait.fmt(f),
             Self::Elsewhere => f.write_str("another engine is working on this family"),
             Self::Failed(Failure { step, cause }) => write!(f, "failed to {}: {}", step.as_str(), printable(cause)),

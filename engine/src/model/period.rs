@@ -34,6 +34,11 @@ impl Period {
         Duration::from_secs(self.months.saturating_mul(MEAN_MONTH).saturating_add(self.seconds))
     }
 
+    /// Its months, and its seconds.
+    pub(crate) fn parts(self) -> (u64, u64) {
+        (self.months, self.seconds)
+    }
+
     /// As an `interval` literal. It has no days, whose length would depend on the time zone.
     pub(crate) fn sql(self) -> String {
         format!("{} months {} hours {} seconds", self.months, self.seconds / HOUR, self.seconds % HOUR)
@@ -70,12 +75,21 @@ fn unit_length(unit: &str, text: &str) -> Result<(u64, u64), Problem> {
     })
 }
 
+/// Spells out the `06:00:00` with which PostgreSQL ends an interval.
+fn without_clock(text: &str) -> Option<String> {
+    let (before, clock) = text.rsplit_once(char::is_whitespace).unwrap_or(("", text));
+    let [hours, minutes, seconds] = clock.split(':').collect::<Vec<_>>().try_into().ok()?;
+    let is_part = |part: &str| part.len() == 2 && part.parse::<u8>().is_ok_and(|number| number < 60);
+    (is_part(minutes) && is_part(seconds)).then(|| format!("{before} {hours} h {minutes} min {seconds} s"))
+}
+
 impl FromStr for Period {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
         let lowercase = text.to_lowercase();
-        let mut rest = lowercase.trim();
+        let spelled_out = without_clock(lowercase.trim());
+        let mut rest = spelled_out.as_ref().unwrap_or(&lowercase).trim();
         if rest.starts_with(['-', '−']) {
             return Err(Problem::new(format!("{text:?} is negative"), "give a positive length, such as \"30 days\""));
         }
@@ -165,7 +179,9 @@ mod tests {
 
     #[test]
     fn spellings_of_one_length_agree() {
-        for text in ["28 days", "28d", "4 Weeks", " 4\u{a0}w ", "3 weeks 7 days", "672h"] {
+        for text in
+            ["28 days", "28d", "4 Weeks", " 4\u{a0}w ", "3 weeks 7 days", "672h", "672:00:00", "27 days 24:00:00"]
+        {
             assert_eq!(text.parse(), Period::days(28), "{text}");
         }
         assert_eq!("18 Months".parse::<Period>().unwrap().to_string(), "1 year 6 months");
@@ -183,6 +199,8 @@ mod tests {
             ("1.5 days", "not a length"),
             ("1 000 days", "not a number and a unit"),
             ("1 day -2 hours", "not a length"),
+            ("06:00", "not a length"),
+            ("1 day -06:00:00", "not a length"),
             ("", "not a number and a unit"),
             ("101 years", "100 years"),
             ("99999999999999999999999 days", "100 years"),

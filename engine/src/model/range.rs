@@ -8,7 +8,16 @@ pub(crate) enum KeyKind {
     Timestamptz,
     /// `date` or `timestamp`, on the wall clock of the family's time zone.
     WallClock,
+    /// A count of some unit since 1970.
     Encoded(Key),
+    /// Read by SQL expressions.
+    Computed,
+}
+
+impl KeyKind {
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Timestamptz | Self::WallClock)
+    }
 }
 
 /// A bound, as an instant and as the key's own literal.
@@ -16,6 +25,15 @@ pub(crate) enum KeyKind {
 pub(crate) struct Edge {
     pub at: Moment,
     pub literal: String,
+}
+
+impl Edge {
+    /// The literal without its quotes. `None` for an open end.
+    pub fn value(&self) -> Option<String> {
+        let unquoted = self.literal.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+        let is_open = matches!(self.literal.as_str(), "MINVALUE" | "MAXVALUE");
+        (!is_open).then(|| unquoted.map_or(self.literal.clone(), |text| text.replace("''", "'")))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

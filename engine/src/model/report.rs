@@ -33,10 +33,10 @@ pub struct FamilyStatus {
     pub name: String,
     /// Its table, as the spec spells it.
     pub table: String,
-    /// The width of new buckets.
-    pub interval: Interval,
-    /// How long a bucket stays after its upper bound.
-    pub retention: Period,
+    /// The width of new buckets. `None` if it creates none.
+    pub interval: Option<Interval>,
+    /// How long a bucket stays after its upper bound. `None` is for ever.
+    pub retention: Option<Period>,
     /// The enable flag.
     pub retire: bool,
     /// The rules in force: those that the registry holds, and this engine's own.
@@ -101,11 +101,11 @@ pub struct BucketStatus {
 pub enum Prospect {
     /// It is within its retention.
     Young,
-    /// It is due and nothing holds it: a run drops it, detaches it for a grace, or closes a bucket without a table.
+    /// It is due and nothing keeps it: a run drops it, detaches it for a grace, or closes a bucket without a table.
     Goes,
     /// It is past its retention and kept on purpose.
     Held(Held),
-    /// It is due and nothing holds it, but the last try had to wait or failed.
+    /// It is due and nothing keeps it, but the last try had to wait or failed.
     Delayed {
         /// The step and the sessions in its way, or the failure's cause.
         cause: String,
@@ -217,7 +217,7 @@ pub struct Shortened {
     pub was: Moment,
     /// Its new date.
     pub becomes: Moment,
-    /// Whether the new date has passed, so that the next run drops it unless something holds it.
+    /// Whether the new date has passed, so that the next run drops it unless something keeps it.
     pub due_now: bool,
 }
 
@@ -272,6 +272,13 @@ pub enum FindingKind {
     Replication,
     /// No engine has ticked lately.
     Silence,
+}
+
+impl Finding {
+    /// A finding of the host's own, to report beside the engine's.
+    pub fn new(family: impl Into<String>, kind: FindingKind, message: impl Into<String>) -> Self {
+        Self { family: family.into(), kind, message: message.into() }
+    }
 }
 
 impl fmt::Display for Finding {

@@ -62,12 +62,6 @@ impl Rule {
     pub(crate) fn to_json(rules: &[Self]) -> String {
         serde_json::to_string(rules).expect("rules are plain data")
     }
-
-    /// Short, since every idle pass reads it.
-    pub(crate) fn digest(rules: &[Self]) -> u64 {
-        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-        BuildHasherDefault::<DefaultHasher>::default().hash_one(Self::to_json(rules))
-    }
 }
 
 impl fmt::Display for Rule {

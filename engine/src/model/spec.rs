@@ -1,13 +1,13 @@
 //! A family: its table, its calendar and its rules.
 
 use std::fmt;
-use std::str::FromStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
-use super::{Completion, ConfigError, Grace, Guard, Period, Problem, Rule};
+use super::{
+    Completion, ConfigError, Grace, Guard, Ident, Interval, Key, KeyExpressions, PartitionName, Period, Problem, Rule,
+};
 
 const MAX_PREMAKE: u32 = 1_000;
 const MAX_NAME_BYTES: usize = 200;
@@ -27,36 +27,65 @@ const MAX_NAME_BYTES: usize = 200;
 pub struct FamilySpec {
     pub(crate) name: String,
     pub(crate) table: String,
-    pub(crate) interval: Interval,
-    pub(crate) retention: Period,
+    /// Without one, nothing is created.
+    pub(crate) interval: Option<Interval>,
+    /// Without one, everything is kept for ever.
+    pub(crate) retention: Option<Period>,
     pub(crate) retire: bool,
     pub(crate) brake: Option<bool>,
-    pub(crate) premake: u32,
+    pub(crate) premake: Option<u32>,
+    pub(crate) partition_name: Option<PartitionName>,
     pub(crate) key: Option<Key>,
+    pub(crate) key_expressions: Option<KeyExpressions>,
     pub(crate) time_zone: String,
     pub(crate) grace: Option<Grace>,
+    pub(crate) grace_schema: Option<Ident>,
     pub(crate) guards: Vec<Arc<dyn Guard>>,
     pub(crate) completion: Option<Arc<dyn Completion>>,
 }
 
 impl FamilySpec {
-    /// A family that creates four buckets ahead, in UTC, and drops nothing until
+    /// A family that creates buckets ahead, in UTC, and drops nothing until
     /// [`retire`](Self::retire) is set. `table` is spelled as in SQL: `"App"."Events"`.
     pub fn new(name: impl Into<String>, table: impl Into<String>, interval: Interval, retention: Period) -> Self {
+        Self::existing(name, table).interval(interval).retention(retention)
+    }
+
+    /// A family that creates nothing until it has an [`interval`](Self::interval), and keeps everything for
+    /// ever until it has a [`retention`](Self::retention).
+    pub fn existing(name: impl Into<String>, table: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             table: table.into(),
-            interval,
-            retention,
+            interval: None,
+            retention: None,
             retire: false,
             brake: None,
-            premake: 4,
+            premake: None,
+            partition_name: None,
             key: None,
+            key_expressions: None,
             time_zone: "UTC".to_owned(),
             grace: None,
+            grace_schema: None,
             guards: Vec::new(),
             completion: None,
         }
+    }
+
+    /// The same rules for another table.
+    pub fn for_table(&self, name: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { name: name.into(), table: table.into(), ..self.clone() }
+    }
+
+    /// Creates buckets of this width ahead.
+    pub fn interval(self, interval: Interval) -> Self {
+        Self { interval: Some(interval), ..self }
+    }
+
+    /// How long a bucket stays after its upper bound. `None` promises it for ever.
+    pub fn retention(self, retention: impl Into<Option<Period>>) -> Self {
+        Self { retention: retention.into(), ..self }
     }
 
     /// The enable flag. While it is off, buckets are created and reported, and none is moved.
@@ -72,14 +101,25 @@ impl FamilySpec {
         Self { brake: Some(brake), ..self }
     }
 
-    /// How many buckets to keep ready after the current one, at most 1,000.
+    /// How many buckets to keep ready after the current one, at most 1,000. By default four, or as many as
+    /// cover a day.
     pub fn premake(self, premake: u32) -> Self {
-        Self { premake, ..self }
+        Self { premake: Some(premake), ..self }
     }
 
-    /// How an integer or `uuid` partition key encodes time.
+    /// What new partitions are called. By default `{table}_p{YYYYMMDD}`, with the time if they need it.
+    pub fn partition_name(self, pattern: PartitionName) -> Self {
+        Self { partition_name: Some(pattern), ..self }
+    }
+
+    /// How an integer, text or `uuid` partition key encodes time.
     pub fn key(self, key: Key) -> Self {
-        Self { key: Some(key), ..self }
+        Self { key: Some(key), key_expressions: None, ..self }
+    }
+
+    /// The same for any other key that grows with time. The two are checked against each other and the bounds.
+    pub fn key_expressions(self, expressions: KeyExpressions) -> Self {
+        Self { key: None, key_expressions: Some(expressions), ..self }
     }
 
     /// The IANA zone whose calendar the buckets follow, and that `date` and `timestamp` keys are in.
@@ -90,6 +130,11 @@ impl FamilySpec {
     /// Keeps each detached table for a while, so that it can be restored.
     pub fn grace(self, grace: Grace) -> Self {
         Self { grace: Some(grace), ..self }
+    }
+
+    /// The schema, letter for letter, in which detached tables wait out their grace.
+    pub fn grace_schema(self, schema: impl Into<String>) -> Self {
+        Self { grace_schema: Some(Ident::new(schema)), ..self }
     }
 
     /// Adds a guard. A bucket goes only when every guard lets it.
@@ -108,14 +153,29 @@ impl FamilySpec {
         &self.name
     }
 
+    /// Its table, as it was spelled.
+    pub fn table(&self) -> &str {
+        &self.table
+    }
+
     /// Checks what can be checked without a database. [`crate::Engine::new`] calls it.
     pub fn check(&self) -> Result<(), ConfigError> {
         if self.name.is_empty() || self.name.len() > MAX_NAME_BYTES || self.name.contains('\0') {
             let remedy = format!("give it 1 to {MAX_NAME_BYTES} bytes of text");
             return Err(self.wrong("name", "the family's name is empty, too long or holds a NUL", remedy));
         }
-        if self.premake > MAX_PREMAKE {
-            return Err(self.wrong("premake", format!("{} is past the limit of 1,000", self.premake), "lower it"));
+        if let Some(premake) = self.premake.filter(|premake| *premake > MAX_PREMAKE) {
+            return Err(self.wrong("premake", format!("{premake} is past the limit of 1,000"), "lower it"));
+        }
+        if let Some(interval) = self.interval {
+            interval.check().map_err(|problem| self.wrong("interval", problem.found, problem.remedy))?;
+            if let Some(pattern) = self.partition_name.as_ref().filter(|pattern| !pattern.tells_apart(interval)) {
+                let found = format!("\"{pattern}\" gives several partitions of the interval \"{interval}\" one name");
+                return Err(self.wrong("partition_name", found, "give it every field from the year down to that unit"));
+            }
+        }
+        if self.grace_schema.is_some() && self.grace.is_none() {
+            return Err(self.wrong("grace_schema", "without `grace` no table waits", "set `grace`, or remove this"));
         }
         // PostgreSQL reads "UTC+3" as POSIX does: three hours behind UTC.
         if !self.time_zone.contains('/') && self.time_zone.contains(|c: char| c.is_ascii_digit()) {
@@ -124,9 +184,19 @@ impl FamilySpec {
         Ok(())
     }
 
+    pub(crate) fn buckets_ahead(&self) -> u32 {
+        self.interval.map_or(0, |interval| self.premake.unwrap_or(interval.default_premake()))
+    }
+
+    /// About how long a bucket stays.
+    pub(crate) fn kept_for(&self) -> Duration {
+        self.retention.map_or(Duration::MAX, Period::approximate)
+    }
+
     /// How little coverage is too little: one interval, half of one with `premake = 1`, and none with 0.
-    pub(crate) fn coverage_margin(&self) -> Duration {
-        self.interval.period().approximate() * self.premake.min(2) / 2
+    /// `None` if creating is left to the application.
+    pub(crate) fn coverage_margin(&self) -> Option<Duration> {
+        Some(self.interval?.period().approximate() * self.buckets_ahead().min(2) / 2)
     }
 
     /// The grace as SQL takes it: an `interval` if there is one, and whether it is forever.
@@ -143,11 +213,13 @@ impl FamilySpec {
         guards.chain(self.completion.iter().map(|step| step.rule())).chain(self.grace.map(Rule::Grace)).collect()
     }
 
-    /// Every setting that decides whether there is work, so that a change of one is noticed.
+    /// Every setting that decides whether there is work, so that a change of one is noticed. It is short,
+    /// since every idle pass reads it.
     pub(crate) fn digest(&self) -> String {
-        let Self { table, interval, retention, premake, key, time_zone, .. } = self;
-        let (interval, key, rules) = (interval.as_str(), key.map(Key::as_str), Rule::digest(&self.rules()));
-        format!("{table}, {interval}, {retention}, {premake}, {key:?}, {time_zone}, {rules:x}")
+        let Self { table, interval, retention, key, key_expressions, time_zone, .. } = self;
+        let settings =
+            (table, interval, retention, self.buckets_ahead(), key, key_expressions, time_zone, self.rules());
+        format!("{:x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{settings:?}")))
     }
 
     /// Neither of two such families would honour the other's holds and dates.
@@ -174,114 +246,5 @@ impl fmt::Debug for FamilySpec {
             .field("retention", &self.retention)
             .field("retire", &self.retire)
             .finish_non_exhaustive()
-    }
-}
-
-/// The width of new buckets. Existing partitions may have any width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Interval {
-    /// On the hour.
-    Hour,
-    /// From midnight.
-    Day,
-    /// From Monday.
-    Week,
-    /// From the first of the month.
-    Month,
-    /// From the first of January, April, July and October.
-    Quarter,
-    /// From the first of January.
-    Year,
-}
-
-impl Interval {
-    /// The name in a config file, which `date_trunc` takes too.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Hour => "hour",
-            Self::Day => "day",
-            Self::Week => "week",
-            Self::Month => "month",
-            Self::Quarter => "quarter",
-            Self::Year => "year",
-        }
-    }
-
-    pub(crate) fn period(self) -> Period {
-        format!("1 {}", self.as_str()).parse().expect("every interval is a unit of Period")
-    }
-}
-
-impl FromStr for Interval {
-    type Err = Problem;
-
-    fn from_str(text: &str) -> Result<Self, Problem> {
-        let word = text.trim().to_lowercase();
-        // pg_partman's users write "weekly" or "1 week".
-        let matches = |interval: &Self| {
-            word == interval.as_str()
-                || word == format!("{}ly", interval.as_str()).replace("dayly", "daily")
-                || word.parse() == Ok(interval.period())
-        };
-        [Self::Hour, Self::Day, Self::Week, Self::Month, Self::Quarter, Self::Year]
-            .into_iter()
-            .find(matches)
-            .ok_or_else(|| {
-                Problem::new(format!("{text:?} is not an interval"), "use hour, day, week, month, quarter or year")
-            })
-    }
-}
-
-/// How a partition key that is not a date or a timestamp encodes time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Key {
-    /// Seconds since 1970.
-    EpochSeconds,
-    /// Milliseconds since 1970.
-    EpochMillis,
-    /// Microseconds since 1970.
-    EpochMicros,
-    /// Nanoseconds since 1970.
-    EpochNanos,
-    /// A UUID whose first 48 bits are milliseconds since 1970.
-    Uuidv7,
-}
-
-impl Key {
-    /// The name in a config file.
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::EpochSeconds => "epoch_seconds",
-            Self::EpochMillis => "epoch_millis",
-            Self::EpochMicros => "epoch_micros",
-            Self::EpochNanos => "epoch_nanos",
-            Self::Uuidv7 => "uuidv7",
-        }
-    }
-
-    pub(crate) fn per_second(self) -> i64 {
-        match self {
-            Self::EpochSeconds => 1,
-            Self::EpochMillis | Self::Uuidv7 => 1_000,
-            Self::EpochMicros => 1_000_000,
-            Self::EpochNanos => 1_000_000_000,
-        }
-    }
-}
-
-impl FromStr for Key {
-    type Err = Problem;
-
-    fn from_str(text: &str) -> Result<Self, Problem> {
-        [Self::EpochSeconds, Self::EpochMillis, Self::EpochMicros, Self::EpochNanos, Self::Uuidv7]
-            .into_iter()
-            .find(|key| text.trim().eq_ignore_ascii_case(key.as_str()))
-            .ok_or_else(|| {
-                let remedy = "use epoch_seconds, epoch_millis, epoch_micros, epoch_nanos or uuidv7";
-                Problem::new(format!("{text:?} is not a kind of key"), remedy)
-            })
     }
 }

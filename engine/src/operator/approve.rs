@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::model::{Approval, BucketRecord, Error, Outcome, Result};
+use crate::model::{Approval, BucketRecord, Error, Happening, Outcome, Result};
 use crate::provision::Inventory;
-use crate::registry::{Observed, Survey, buckets, families};
+use crate::registry::{Observed, Survey, buckets, families, history};
 use crate::retire::Brake;
 use crate::schedule::{Engine, Limit, Scope};
 
@@ -42,8 +42,12 @@ impl Engine {
         let mut observed = Observed::read(&session, &table, clock, &due).await?;
         let Brake::Stops(stake, stopped) = Brake::judge(cx, caution, &observed).await? else { return Ok(None) };
         observed.retain(|seen| stopped.contains(&seen.live.oid));
+        session.run("BEGIN").await?;
         buckets::approve(&session, &observed.iter().map(|seen| seen.live.id).collect::<Vec<_>>()).await?;
         families::revise(&session, Some(&spec.name)).await?;
+        history::record(&session, Some(&spec.name), Happening::Approved, Some(stake.bounds), &stake.to_string(), clock)
+            .await?;
+        session.run("COMMIT").await?;
         self.keep(session);
 
         let record = |Observed { bucket, state, .. }| BucketRecord {

@@ -33,7 +33,7 @@ impl Engine {
     /// Ends a hold, and returns it. What it alone kept goes at the next tick.
     pub async fn release(&self, hold: i64) -> Result<Hold> {
         let session = self.migrated_session().await?;
-        let released = holds::release(&session, hold).await?;
+        let released = holds::release(&session, hold, &self.settings.clock).await?;
         self.keep(session);
         released.ok_or_else(|| Error::refused(format!("there is no hold {hold}"), "`pgretire status` lists the holds"))
     }

@@ -144,7 +144,7 @@ impl Inspection<'_> {
 
     /// A size that cannot be had is left out: it is no reason to withhold the rest.
     async fn sizes(&self, cx: Context<'_>, observed: &[Observed]) -> HashMap<u32, i64> {
-        if self.detail == Detail::Bare {
+        if matches!(self.detail, Detail::Bare | Detail::UnlessSettled) {
             return HashMap::new();
         }
         let oids: Vec<_> =

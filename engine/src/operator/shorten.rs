@@ -1,7 +1,7 @@
 //! `shorten`: the only way to take back a promise or a rule.
 
-use crate::model::{BucketState, Result, Rule, Shortened};
-use crate::registry::{LiveBucket, buckets, families};
+use crate::model::{Bounds, BucketState, Happening, Result, Rule, Shortened};
+use crate::registry::{LiveBucket, buckets, families, history};
 use crate::schedule::Engine;
 
 impl Engine {
@@ -26,7 +26,25 @@ impl Engine {
             .await?;
         let shortened = buckets::shorten(&session, spec, &live, &self.settings.clock, apply).await?;
         if apply {
+            let given_up = Rule::missing(&spec.rules(), &families::rules(&session, &spec.name).await?);
             families::replace_rules(&session, spec).await?;
+            let ends = shortened.first().zip(shortened.last());
+            let bounds = ends.map(|(first, last)| Bounds::new(first.bucket.bounds.lower, last.bucket.bounds.upper));
+            let retention = spec.retention.map_or("forever".to_owned(), |period| period.to_string());
+            let detail = given_up.iter().fold(format!("{} buckets to {retention}", shortened.len()), |text, rule| {
+                format!("{text}; gave up {rule}")
+            });
+            if bounds.is_some() || !given_up.is_empty() {
+                history::record(
+                    &session,
+                    Some(&spec.name),
+                    Happening::Shortened,
+                    bounds,
+                    &detail,
+                    &self.settings.clock,
+                )
+                .await?;
+            }
         }
         session.run("COMMIT").await?;
         self.keep(session);

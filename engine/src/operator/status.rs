@@ -1,6 +1,6 @@
 //! `plan` and `status`: the engine's own decisions, taken without writing anything.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use futures_util::future::BoxFuture;
 
@@ -16,6 +16,8 @@ use crate::schedule::{Engine, Family};
 /// What a report includes besides the buckets that exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Detail {
+    /// Nothing of a family in which the last run found nothing to do.
+    UnlessSettled,
     Bare,
     Sizes,
     SizesAndRetired,
@@ -35,43 +37,66 @@ impl Engine {
     /// What a run would create and drop, and what holds the rest. It runs the guards of due buckets,
     /// writes nothing, and works before the schema is installed.
     pub async fn plan(&self) -> Result<Status> {
-        self.inspect(self.session().await?, Detail::Sizes).await
+        self.plan_of(&self.names()).await
+    }
+
+    /// The same for some families.
+    pub async fn plan_of(&self, families: &[&str]) -> Result<Status> {
+        self.inspect(self.session().await?, Detail::Sizes, families).await
     }
 
     /// Like [`plan`](Self::plan), with each family's 100 newest retired buckets. It needs the schema.
     pub async fn status(&self) -> Result<Status> {
-        self.inspect(self.migrated_session().await?, Detail::SizesAndRetired).await
+        self.status_of(&self.names()).await
     }
 
-    pub(super) fn inspect(&self, session: Session, detail: Detail) -> BoxFuture<'_, Result<Status>> {
+    /// The same for some families.
+    pub async fn status_of(&self, families: &[&str]) -> Result<Status> {
+        self.inspect(self.migrated_session().await?, Detail::SizesAndRetired, families).await
+    }
+
+    pub(super) fn inspect<'a>(
+        &'a self,
+        session: Session,
+        detail: Detail,
+        names: &'a [&str],
+    ) -> BoxFuture<'a, Result<Status>> {
         Box::pin(async move {
-            let status = session.unless_silent(SILENCE, Box::pin(self.inspect_all(&session, detail))).await?;
+            let status = session.unless_silent(SILENCE, Box::pin(self.inspect_all(&session, detail, names))).await?;
             self.keep(session);
             Ok(status)
         })
     }
 
-    async fn inspect_all(&self, session: &Session, detail: Detail) -> Result<Status> {
+    async fn inspect_all(&self, session: &Session, detail: Detail, names: &[&str]) -> Result<Status> {
         let (migrated, clock) = (self.is_migrated(session).await?, &self.settings.clock);
         let server = session.row("SELECT now(), pg_is_in_recovery()", &[]).await?;
         let now = clock.now().map_or(server.get(0), Moment::from);
-        let (mut rows, mut holds) = (HashMap::new(), Vec::new());
+        let (mut survey, mut holds) = (None, Vec::new());
         if migrated {
             holds = holds::list(session).await?;
-            rows = Survey::take(session, &self.names(), clock).await?.families;
+            survey = Some(Survey::take(session, names, clock).await?);
         }
         let whole = holds.iter().filter(|row| row.part_of.is_none()).map(|row| row.hold.clone()).collect();
         let (standby, clock_skew) = (server.get(1), clock.skew(now));
         let status = Status { now, migrated, clock_skew, standby, families: Vec::new(), holds: whole };
 
         let inspection = Inspection { session, status: &status, holds: &holds, detail, server_now: server.get(0) };
-        let mut families = Vec::new();
-        for family in &self.families {
-            let row = rows.get(&family.spec.name);
+        let (mut families, wanted) = (Vec::new(), names.iter().copied().collect::<HashSet<_>>());
+        for family in self.families.iter().filter(|family| wanted.contains(family.spec.name())) {
+            let row = survey.as_ref().and_then(|survey| survey.families.get(&family.spec.name));
             let (mut report, caution) = (
                 FamilyStatus::blank(family, now, row),
                 row.map_or(Some(Caution::New), |row| row.caution(&family.spec, now)),
             );
+            let settled = survey.as_ref().and_then(|survey| survey.settled_until(&family.spec.name, &family.digest));
+            if detail == Detail::UnlessSettled && settled.is_some() && !family.is_refused() {
+                families.push(FamilyStatus {
+                    covered_until: row.and_then(|row| row.covered_until).unwrap_or(now),
+                    ..report
+                });
+                continue;
+            }
             match self.inspect_family(&inspection, family, caution, &mut report).await {
                 Err(error) if !session.is_alive().await => return Err(error),
                 inspected => report.refused = inspected.err().map(|error| error.to_string()),
@@ -91,7 +116,7 @@ impl Engine {
         let Inspection { session, status: &Status { now, migrated, .. }, detail, .. } = *inspection;
         family.enter_time_zone(session).await?;
         let table = family.describe(session).await?;
-        family.recheck_guards(session, &table).await?;
+        family.recheck_rules(session, &table).await?;
         let cx = family.context(session, &self.settings, &table, None);
         let mut stored = Vec::new();
         if migrated {

@@ -7,6 +7,7 @@ use tokio_postgres::error::SqlState;
 use crate::catalog::Table;
 use crate::db::{SILENCE, Session};
 use crate::model::{ConfigError, Error, Result};
+use crate::provision::{Calendar, Inventory};
 use crate::registry::families;
 use crate::schedule::{Engine, Family, Refusal};
 
@@ -57,7 +58,17 @@ impl Engine {
         if migrated {
             families::refuse_rivals(session, &family.spec, &table).await?;
         }
-        family.validate_guards(session, &table).await?;
+        if table.key.needs_trial() {
+            family.enter_time_zone(session).await?;
+            let cx = family.context(session, &self.settings, &table, None);
+            let now = session.row("SELECT coalesce($1, now())", &[&self.settings.clock.now()]).await?.get(0);
+            let trial = async { Calendar::read(cx, Inventory::read(cx, false, 0).await?.taken(now), now).await };
+            trial.await.map_err(|error| match error {
+                Error::Refused(problem) => ConfigError::new(None, "key", problem).into(),
+                other => other,
+            })?;
+        }
+        family.validate_rules(session, &table).await?;
         Ok(table)
     }
 }

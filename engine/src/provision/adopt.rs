@@ -33,7 +33,7 @@ pub(crate) async fn adopt(
     let mut live = inventory.live(cx).await?;
     // A partition without an end never expires, but its rows are promised only the retention.
     let bounded = |it: &LiveBucket| match it.expires_at {
-        Moment::Never => LiveBucket { expires_at: now + cx.spec.retention.approximate(), ..*it },
+        Moment::Never => LiveBucket { expires_at: now + cx.spec.kept_for(), ..*it },
         _ => *it,
     };
     let promises: Vec<_> = live.iter().map(bounded).collect();

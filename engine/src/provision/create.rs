@@ -8,8 +8,10 @@ use super::{Context, attach_beside_default, narrow_default, strays};
 use crate::catalog::Partitions;
 use crate::db::{Commit, LockBudget, LockOptions, StepResult, Stop, ddl, with_lock_budget};
 use crate::model::{
-    Bounds, Bucket, Error, Interval, MAX_IDENTIFIER_BYTES, Moment, Problem, Range, Result, Step, TableName,
+    Bounds, Bucket, Error, Happening, Interval, MAX_IDENTIFIER_BYTES, Moment, PartitionName, Problem, Range, Result,
+    Step, TableName,
 };
+use crate::registry::history;
 
 /// A bucket that starts within this is about to be needed.
 const IMMINENT: Duration = Duration::from_secs(300);
@@ -23,6 +25,13 @@ fn is_name_clash(error: &Error) -> bool {
         SqlState::UNIQUE_VIOLATION => server.schema() == Some("pg_catalog"),
         ref code => *code == SqlState::DUPLICATE_TABLE,
     })
+}
+
+/// A name that is too long loses the end of its stem, where the server would cut off the date.
+struct NewName<'a> {
+    before: String,
+    stem: &'a str,
+    after: String,
 }
 
 /// The partitions that a new one is made after and beside.
@@ -124,37 +133,48 @@ impl Context<'_> {
         let urgent = imminent && siblings.default.is_none();
         let options = LockOptions { urgent, ..self.lock_options(Step::Create, Commit::Durable) };
         with_lock_budget(self.session, options, budget, async {
-            let format = if self.spec.interval == Interval::Hour { "YYYYMMDD_HH24" } else { "YYYYMMDD" };
-            let start = self.session.row("SELECT to_char($1::timestamptz, $2)", &[&range.from.at, &format]).await?;
-            let (suffix, mut last) = (format!("_p{}", start.get::<_, &str>(0)), Vec::new());
-            let model = siblings.model.unwrap_or(self.table.oid);
-            let (table, _) = self.build(model, &self.table.name, &suffix, &mut last).await?;
+            let (model, mut last) = (siblings.model.unwrap_or(self.table.oid), Vec::new());
+            let (table, _) = self.build(model, &self.name_at(range.from.at).await?, &mut last).await?;
             let attach = ddl::with_row_security(&ddl::attach(&self.table.name, &table, &range.clause()));
             let attach = match &siblings.default {
                 Some(default) => attach_beside_default(*self, attach, &table, range, default, imminent).await?,
                 None => attach,
             };
-            self.session.commit(&[attach, ddl::with_row_security(&last.join("; "))].join("; ")).await?;
-            Ok(Bucket { bounds: range.bounds(), table, parent: self.table.name.clone() })
+            let statements = [attach, ddl::with_row_security(&last.join("; "))].join("; ");
+            let bucket = Bucket { bounds: range.bounds(), table, parent: self.table.name.clone() };
+            pipeline! {
+                _recorded = history::record_bucket(self.session, &self.spec.name, Happening::Created, &bucket, now),
+                _committed = self.session.commit(&statements),
+            }
+            Ok(bucket)
         })
         .await
     }
 
-    /// Makes a table like `model`, with its sub-partitions, to be attached to `above`. The statements that must
+    async fn name_at(&self, start: Moment) -> Result<NewName<'_>> {
+        let usual = || PartitionName::usual(self.spec.interval.unwrap_or(Interval::Day));
+        let fields =
+            self.session.row("SELECT to_char($1::timestamptz, $2)", &[&start, &PartitionName::FIELDS_FORMAT]).await?;
+        let (before, after) = self.spec.partition_name.clone().unwrap_or_else(usual).render(fields.get(0));
+        let stem = if after.is_some() { self.table.name.name.as_str() } else { "" };
+        Ok(NewName { before, stem, after: after.unwrap_or_default() })
+    }
+
+    /// Makes a table like `model`, with its sub-partitions. The statements that must
     /// follow the attach go to `last`. Returns the table's name and the model's bound clause.
     async fn build(
         &self,
         model: u32,
-        above: &TableName,
-        suffix: &str,
+        name: &NewName<'_>,
         last: &mut Vec<String>,
     ) -> Result<(TableName, Option<String>)> {
         let (session, parent) = (self.session, self.table.oid);
         let layout = session.row(sql!("partition_model"), &[&parent, &model]).await?;
-        let table = self.free_name(layout.get("schema"), above.name.as_str(), suffix).await?;
+        let table = self.free_name(layout.get("schema"), name).await?;
         session.run(&ddl::create_like(&table, &self.table.name, layout.get("unlogged"), layout.get("storage"))).await?;
         for (number, child) in layout.get::<_, Vec<u32>>("children").into_iter().enumerate() {
-            let (child, clause) = Box::pin(self.build(child, &table, &format!("_{number}"), last)).await?;
+            let name = NewName { before: String::new(), stem: table.name.as_str(), after: format!("_{number}") };
+            let (child, clause) = Box::pin(self.build(child, &name, last)).await?;
             session.run(&ddl::attach(&table, &child, &clause.unwrap_or_default())).await?;
         }
         for statements in [sql!("partition_outfit"), sql!("partition_indexes")] {
@@ -168,13 +188,14 @@ impl Context<'_> {
         Ok((table, layout.get("clause")))
     }
 
-    /// Shortens the stem and never the suffix, where the server would cut off the date.
-    async fn free_name(&self, schema: &str, stem: &str, suffix: &str) -> Result<TableName> {
+    async fn free_name(&self, schema: &str, NewName { before, stem, after }: &NewName<'_>) -> Result<TableName> {
         let mut tried = 1;
         loop {
-            let suffix = if tried == 1 { suffix.to_owned() } else { format!("{suffix}_{tried}") };
-            let name = format!("{}{suffix}", &stem[..stem.floor_char_boundary(MAX_IDENTIFIER_BYTES - suffix.len())]);
-            if !self.session.row(sql!("name_is_taken"), &[&schema, &name]).await?.get::<_, bool>(0) {
+            let after = if tried == 1 { after.clone() } else { format!("{after}_{tried}") };
+            let stem =
+                &stem[..stem.floor_char_boundary(MAX_IDENTIFIER_BYTES.saturating_sub(before.len() + after.len()))];
+            let name = format!("{before}{stem}{after}");
+            if !self.session.row("SELECT pgretire.name_is_taken($1, $2)", &[&schema, &name]).await?.get::<_, bool>(0) {
                 return Ok(TableName::new(schema, name));
             }
             tried += 1;

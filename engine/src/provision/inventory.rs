@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Context, disagreements};
 use crate::catalog::{Partition, Partitions};
-use crate::model::{Bounds, BucketState, Hold, Moment, Problem, Range, Result};
+use crate::model::{Bounds, BucketState, Error, Hold, Moment, Problem, Range, Result};
 use crate::registry::LiveBucket;
 use crate::registry::buckets::{self, Record};
 use crate::registry::holds::HoldRow;
@@ -155,8 +155,9 @@ async fn read_anew(cx: Context<'_>, partitions: &Partitions, records: &mut [Reco
         records.iter().filter(|it| matters(it) && !known.contains_key(&it.clause)).map(|it| it.clause.as_str());
     let others: Vec<_> = others.collect();
     if !others.is_empty() {
-        match cx.table.read_bounds(cx.session, &others).await {
+        match cx.table.key.read_bounds(cx.session, &others).await {
             Err(error) if error.code().is_some_and(|code| code.code().starts_with("22")) => {}
+            Err(Error::Config(_)) => {}
             bounds => known.extend(others.iter().map(ToString::to_string).zip(bounds?)),
         }
     }

@@ -27,7 +27,7 @@ pub(crate) async fn narrow_default(
     if with_lock_budget(cx.session, cx.lock_options(step, Commit::Rollback), budget, count).await? != Some(0) {
         return Ok(());
     }
-    for statement in ddl::narrow_default(&default.1, &cx.table.key_column, range) {
+    for statement in ddl::narrow_default(&default.1, &cx.table.key.sql, range) {
         alter(cx, &statement, budget).await?;
     }
     Ok(())

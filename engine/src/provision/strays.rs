@@ -4,7 +4,7 @@ use tokio_postgres::Row;
 
 use super::Context;
 use crate::db::{Commit, LockBudget, Stop, ddl, with_lock_budget};
-use crate::model::{Error, Moment, Problem, Range, Result, Step, TableName, literal};
+use crate::model::{Error, Moment, Problem, Range, Result, Step, TableName};
 
 /// The most rows that are moved while the whole table is locked.
 const MAX_STRAYS: i64 = 10_000;
@@ -18,7 +18,7 @@ pub(crate) async fn attach_beside_default(
     default @ (oid, name): &(u32, TableName),
     imminent: bool,
 ) -> Result<String> {
-    let (session, parent, key) = (cx.session, &cx.table.name, &cx.table.key_column);
+    let (session, parent, key) = (cx.session, &cx.table.name, &cx.table.key.sql);
     session.run(&ddl::lock_out_ddl(Some(parent), &[name])).await?;
     if session.row(sql!("default_is_narrowed"), &[oid]).await?.get(0) {
         return Ok([attach, ddl::drop_if_there(name, "pgretire_no_strays")].join("; "));
@@ -46,7 +46,7 @@ pub(super) async fn count(cx: Context<'_>, range: &Range, (_, default): &(u32, T
     if hides_rows(cx, default).await? {
         return Ok(None);
     }
-    let query = ddl::count_strays(default, &cx.table.key_column, range, MAX_STRAYS + 1);
+    let query = ddl::count_strays(default, &cx.table.key.sql, range, MAX_STRAYS + 1);
     Ok(cx.session.query_typed_one(&query, &[]).await?.get(0))
 }
 
@@ -74,7 +74,11 @@ pub(super) async fn movable(
 
 /// No drop reaches expired rows in the DEFAULT partition, so they are reported.
 pub(super) async fn expired_strays(cx: Context<'_>, default: &TableName, horizon: Moment) -> Result<Option<Problem>> {
-    let query = ddl::has_rows_before(default, &cx.table.key_column, &literal(cx.table.key, horizon));
+    if horizon == Moment::Beginning {
+        return Ok(None);
+    }
+    let query =
+        ddl::has_rows_before(default, &cx.table.key.sql, &cx.table.key.literals(cx.session, &[horizon]).await?[0]);
     let probe = async { Ok(cx.session.probe(cx.settings.guard_timeout, &query).await?) };
     let options = cx.lock_options(Step::Adopt, Commit::Rollback);
     let found = match with_lock_budget(cx.session, options, &mut LockBudget::default(), probe).await {

@@ -16,10 +16,14 @@ pub(crate) struct LiveBucket {
 impl LiveBucket {
     /// Dates buckets given as their id, OID and upper bound, and sorts them. The session must be in
     /// the family's time zone.
-    pub async fn date(session: &Session, retention: Period, mut buckets: Vec<(i32, u32, Moment)>) -> Result<Vec<Self>> {
+    pub async fn date(
+        session: &Session,
+        retention: Option<Period>,
+        mut buckets: Vec<(i32, u32, Moment)>,
+    ) -> Result<Vec<Self>> {
         buckets.sort_by_key(|&(id, _, upper)| (upper, id));
         let uppers: Vec<_> = buckets.iter().map(|&(.., upper)| upper).collect();
-        let expiries = session.rows(sql!("bucket_expiries"), &[&uppers, &retention.sql()]).await?;
+        let expiries = session.rows(sql!("bucket_expiries"), &[&uppers, &retention.map(Period::sql)]).await?;
         Ok(buckets.iter().zip(expiries).map(|(&(id, oid, _), row)| Self { id, oid, expires_at: row.get(0) }).collect())
     }
 }

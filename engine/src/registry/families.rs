@@ -3,19 +3,17 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use postgres_protocol::escape::escape_literal;
-
 use super::Survey;
 use crate::catalog::Table;
 use crate::db::Session;
-use crate::model::{Clock, Error, FamilySpec, KeyKind, Moment, Result, Rule};
+use crate::model::{Clock, Error, FamilySpec, Key, KeyKind, Moment, OtherFamily, Result, Rule};
 
 /// How stale `ticked_at` may get, so that an idle pass seldom writes.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(60);
 
 /// Registers the family if it is new.
 pub(crate) async fn register(session: &Session, spec: &FamilySpec, table: &Table, clock: &Clock) -> Result<()> {
-    let zone = (table.key == KeyKind::WallClock).then_some(&spec.time_zone);
+    let zone = (table.key.kind == KeyKind::WallClock || spec.key == Some(Key::Yyyymmdd)).then_some(&spec.time_zone);
     let (schema, name) = (table.name.schema.as_str(), table.name.name.as_str());
     session.rows(sql!("family_register"), &[&spec.name, &table.oid, &clock.now(), &zone, &schema, &name]).await?;
     refuse_rivals(session, spec, table).await
@@ -39,10 +37,7 @@ pub(crate) async fn refuse_rivals(session: &Session, spec: &FamilySpec, table: &
 }
 
 pub(crate) fn how_to_unregister(family: &str) -> String {
-    let name = escape_literal(family);
-    format!(
-        "if that one is no longer used, release its holds and run `DELETE FROM pgretire.families WHERE name = {name}`"
-    )
+    format!("if that one is no longer used, run `pgretire forget {family}`")
 }
 
 /// The families of those of `tables` that have one.
@@ -111,4 +106,40 @@ pub(crate) async fn settle(
 ) -> Result<()> {
     let (settled_for, until) = settled.unzip();
     session.rows(sql!("family_settle"), &[&family, &settled_for, &until, &covered_until, &trouble]).await.map(drop)
+}
+
+/// The registered families that are not among `names`.
+pub(crate) async fn others(session: &Session, names: &[&str]) -> Result<Vec<OtherFamily>> {
+    let rows = session.rows(sql!("family_list_others"), &[&names]).await?;
+    Ok(rows.iter().map(|row| OtherFamily { name: row.get(0), ticked_at: row.get(1), has_table: row.get(2) }).collect())
+}
+
+/// Deletes a family's rows in the open transaction. Returns how many of its tables were detached for a grace.
+pub(crate) async fn forget(session: &Session, family: &str) -> Result<i64> {
+    session.rows("SELECT pg_advisory_xact_lock(1885827586, hashtext($1)), pgretire.pin_holds()", &[&family]).await?;
+    let Some(ties) = session.rows(sql!("family_ties"), &[&family]).await?.pop() else {
+        return Err(Error::refused(
+            format!("the registry has no family {family:?}"),
+            "the view pgretire.family_status lists them",
+        ));
+    };
+    if let Some(hold) = ties.get::<_, Option<i64>>("hold") {
+        return Err(Error::refused(
+            format!("hold {hold} is on this family"),
+            format!("first run `pgretire release {hold}`"),
+        ));
+    }
+    if let Some(table) = ties.get::<_, Option<&str>>("fenced") {
+        let remedy = "first let a run finish with it, or `pgretire restore` it";
+        return Err(Error::refused(format!("{table} is closed to writers, and would stay so"), remedy));
+    }
+    session.rows("DELETE FROM pgretire.holds WHERE family = $1", &[&family]).await?;
+    session.rows("DELETE FROM pgretire.families WHERE name = $1", &[&family]).await?;
+    Ok(ties.get("detached"))
+}
+
+/// How many live buckets each family has.
+pub(crate) async fn count_buckets(session: &Session) -> Result<HashMap<String, usize>> {
+    let counts = "SELECT family, count(*) FROM pgretire.buckets WHERE state <> 'retired' GROUP BY family";
+    Ok(session.rows(counts, &[]).await?.iter().map(|row| (row.get(0), row.get::<_, i64>(1) as usize)).collect())
 }

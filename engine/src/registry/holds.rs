@@ -2,9 +2,9 @@
 
 use tokio_postgres::Row;
 
-use super::families;
+use super::{families, history};
 use crate::db::{Session, bounds_in};
-use crate::model::{Bounds, Clock, Error, Hold, Result};
+use crate::model::{Bounds, Clock, Error, Happening, Hold, Result};
 
 fn hold(row: &Row) -> Hold {
     let (note, placed_at, placed_by) = (row.get("note"), row.get("placed_at"), row.get("placed_by"));
@@ -53,21 +53,30 @@ pub(crate) async fn place(
     let placed = change(
         session,
         session.rows(sql!("hold_place"), &[&family, &bounds.lower, &bounds.upper, &note, &clock.now()]),
+        Happening::Held,
+        clock,
     )
     .await?;
     placed.ok_or_else(|| Error::Failed("the hold was not stored".to_owned()))
 }
 
-pub(crate) async fn release(session: &Session, id: i64) -> Result<Option<Hold>> {
-    change(session, session.rows(sql!("hold_release"), &[&id])).await
+pub(crate) async fn release(session: &Session, id: i64, clock: &Clock) -> Result<Option<Hold>> {
+    change(session, session.rows(sql!("hold_release"), &[&id]), Happening::Released, clock).await
 }
 
 /// Runs a statement that returns the hold that it changed, while nothing is being deleted.
-async fn change(session: &Session, statement: impl Future<Output = Result<Vec<Row>>>) -> Result<Option<Hold>> {
+async fn change(
+    session: &Session,
+    statement: impl Future<Output = Result<Vec<Row>>>,
+    event: Happening,
+    clock: &Clock,
+) -> Result<Option<Hold>> {
     session.run(concat!("BEGIN;\n", sql!("hold_lock"))).await?;
     let hold = statement.await?.first().map(hold);
     if let Some(hold) = &hold {
         families::revise(session, hold.family.as_deref()).await?;
+        let detail = format!("hold {}: {}", hold.id, hold.note);
+        history::record(session, hold.family.as_deref(), event, Some(hold.bounds), &detail, clock).await?;
     }
     session.run("COMMIT").await?;
     Ok(hold)

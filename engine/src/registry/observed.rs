@@ -7,7 +7,7 @@ use super::families::parse_rules;
 use super::schema::expect_registry;
 use crate::catalog::{Partition, Table};
 use crate::db::{Session, bounds_in, name_in};
-use crate::model::{Bucket, BucketState, Clock, Fate, Moment, Result, Rule, TableName};
+use crate::model::{Bucket, BucketState, Clock, Fate, Ident, Moment, Result, Rule, TableName};
 
 /// Where a bucket's table is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,6 +93,8 @@ pub(crate) struct Observed {
     /// The OID of its seal. A seal that was lifted and set again has another.
     pub seal: Option<u32>,
     pub approved: bool,
+    /// Its table waits in the grace schema.
+    pub moved: bool,
     pub now: Moment,
     pub keep_until: Moment,
     pub grace_until: Option<Moment>,
@@ -108,8 +110,12 @@ impl Observed {
     /// In the order of `buckets`, but without any whose row someone has deleted.
     pub async fn read(session: &Session, table: &Table, clock: &Clock, buckets: &[LiveBucket]) -> Result<Vec<Self>> {
         let ids: Vec<_> = buckets.iter().map(|bucket| bucket.id).collect();
-        let rows =
-            session.rows(sql!("bucket_observe"), &[&ids, &table.oid, &clock.now(), &table.key_column.as_str()]).await?;
+        let rows = session
+            .rows(
+                sql!("bucket_observe"),
+                &[&ids, &table.oid, &clock.now(), &table.key.column.as_ref().map(Ident::as_str)],
+            )
+            .await?;
         let mut wanted = buckets.iter();
         let found = rows.iter().filter_map(|row| Some((row, *wanted.find(|it| it.id == row.get::<_, i32>("id"))?)));
         found.map(|(row, live)| Self::from_row(row, live, &table.name)).collect()
@@ -149,6 +155,7 @@ impl Observed {
             stage,
             seal: row.get("seal"),
             approved: row.get("approved"),
+            moved: row.get("moved"),
             now: row.get("now"),
             keep_until: row.get("keep_until"),
             grace_until: row.get("grace_until"),
@@ -174,6 +181,7 @@ impl Observed {
             stage: None,
             seal: None,
             approved: false,
+            moved: false,
             now,
             keep_until: live.expires_at,
             grace_until: None,

@@ -17,6 +17,7 @@ const ENGINE_MIGRATIONS: &[(&str, &str)] = &[
     ("V2__sweeps", include_str!("../../migrations/V2__sweeps.sql")),
     ("V3__admit", include_str!("../../migrations/V3__admit.sql")),
     ("V4__seal", include_str!("../../migrations/V4__seal.sql")),
+    ("V5__history", include_str!("../../migrations/V5__history.sql")),
 ];
 
 /// A migration must get through, so on a busy table its stall budget may grow this far.

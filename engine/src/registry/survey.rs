@@ -49,7 +49,7 @@ impl FamilyRow {
     }
 
     pub(super) fn was_unwatched(&self, spec: &FamilySpec, now: Moment) -> bool {
-        self.ticked_at.is_some_and(|at| now.since(at) > spec.retention.approximate().max(WEEK))
+        self.ticked_at.is_some_and(|at| now.since(at) > spec.kept_for().max(WEEK))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::db::{Commit, LockBudget, Stop, ddl, with_lock_budget};
-use crate::model::{Bounds, BucketState, KeyKind, Result, Stake, Step, TableName};
+use crate::model::{Bounds, BucketState, Result, Stake, Step, TableName};
 use crate::provision::Context;
 use crate::registry::{Caution, Observed, Stage};
 
@@ -28,7 +28,7 @@ impl Brake {
             return Ok(Self::Idle);
         }
         // No check of its bounds can tell whether a number is read in the right way.
-        let by_default = caution == Caution::Armed || matches!(cx.table.key, KeyKind::Encoded(_));
+        let by_default = caution == Caution::Armed || !cx.table.key.kind.is_time();
         let due: Vec<_> = due.into_iter().filter(|seen| !seen.approved).collect();
         if due.is_empty() || !cx.spec.brake.unwrap_or(by_default) {
             return Ok(Self::Passes);

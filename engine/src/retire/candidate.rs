@@ -27,6 +27,7 @@ const STATEMENTS: &[&str] = &[
     sql!("bucket_set_stage"),
     sql!("bucket_lock"),
     sql!("bucket_retire"),
+    sql!("history_record"),
 ];
 
 /// The answer about a sealed bucket.
@@ -99,7 +100,7 @@ impl Candidate {
         let candidate = |(seen, mut dependents): (Observed, Dependents)| {
             let missing_rules = Some(Rule::missing(&own, &seen.rules)).filter(|rules| !rules.is_empty());
             let unfit = cx.settings.clock.skew(seen.now).map(Held::Clock).or(missing_rules.map(Held::Rules));
-            dependents.obstacle = dependents.obstacle.or_else(|| cx.table.doubt_unit(seen.bucket.bounds));
+            dependents.obstacle = dependents.obstacle.or_else(|| cx.table.key.doubt_unit(seen.bucket.bounds));
             Self { seen, dependents, layout: layout.clone(), unfit, answer: None }
         };
         Ok(observed.into_iter().zip(dependents).map(candidate).collect())

@@ -8,9 +8,9 @@ use std::future::ready;
 use super::candidate::{commit, lock_out_ddl, look_again};
 use super::{Candidate, Next, decide};
 use crate::db::{Commit, LockBudget, StepResult, ddl, with_lock_budget};
-use crate::model::Step;
+use crate::model::{Happening, Step};
 use crate::provision::Context;
-use crate::registry::{Placement, Stage, buckets};
+use crate::registry::{Placement, Stage, buckets, history};
 
 pub(super) async fn unseal(
     cx: Context<'_>,
@@ -26,11 +26,17 @@ pub(super) async fn unseal(
         let detached = seen.placement == Placement::Detached;
         // A detach that was announced and never began must not lay claim to a later one by hand.
         let stage = if *next == Next::BeginGrace { Some(Stage::Grace) } else { seen.stage.filter(|_| detached) };
-        let unseal =
-            Vec::from_iter([ddl::unseal(table)].into_iter().chain(detached.then(|| ddl::mark_detached(table))));
+        let mut statements = vec![ddl::unseal(table)];
+        statements.extend(detached.then(|| ddl::mark_detached(table)));
+        let begins_grace = stage == Some(Stage::Grace) && seen.stage != stage;
+        if let Some(schema) = cx.spec.grace_schema.as_ref().filter(|_| begins_grace) {
+            statements.push(ddl::move_table(seen.live.id, Some(schema)));
+        }
+        let record = history::record_bucket(cx.session, &cx.spec.name, Happening::Detached, &seen.bucket, seen.now);
         pipeline! {
             _staged = buckets::set_stage(cx.session, seen.live.id, stage),
-            _unsealed = commit(cx, &alone[0].layout, &unseal),
+            _recorded = async { if begins_grace { record.await } else { Ok(()) } },
+            _unsealed = commit(cx, &alone[0].layout, &statements),
         }
         Ok(stage)
     })

@@ -104,20 +104,30 @@ impl Family {
         Table::describe(session, &self.spec).await
     }
 
-    /// Validates the guards, if `validate` could not pass the family.
-    pub async fn recheck_guards(&self, session: &Session, table: &Table) -> Result<()> {
-        if lock(&self.refusal).is_some() {
-            self.validate_guards(session, table).await?;
+    /// Validates the guards and the grace schema, if `validate` could not pass the family.
+    pub async fn recheck_rules(&self, session: &Session, table: &Table) -> Result<()> {
+        if self.is_refused() {
+            self.validate_rules(session, table).await?;
             self.refuse(None);
         }
         Ok(())
+    }
+
+    pub fn is_refused(&self) -> bool {
+        lock(&self.refusal).is_some()
     }
 
     pub fn refuse(&self, refusal: Option<Refusal>) {
         *lock(&self.refusal) = refusal;
     }
 
-    pub async fn validate_guards(&self, session: &Session, table: &Table) -> Result<()> {
+    pub async fn validate_rules(&self, session: &Session, table: &Table) -> Result<()> {
+        if let Some(schema) = &self.spec.grace_schema
+            && !session.row(sql!("schema_is_usable"), &[&schema.as_str()]).await?.get::<_, bool>(0)
+        {
+            let found = format!("there is no schema {schema} in which this role may create tables");
+            return Err(self.spec.wrong("grace_schema", found, "create it, and grant USAGE and CREATE on it").into());
+        }
         for guard in &self.spec.guards {
             session.run("BEGIN READ ONLY").await?;
             let validated = guard.validate(session, &table.name).await;

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::scheduler::{Done, Scheduler, after};
 use super::{Engine, Limit, Scope};
 use crate::model::{Error, Event, Held, Outcome, Result, Summary, Tick};
+use crate::telemetry;
 
 /// How often a standby is asked whether it has been promoted.
 const STANDBY_POLL: Duration = Duration::from_secs(1);
@@ -57,7 +58,11 @@ impl Engine {
     pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<()> {
         tokio::select! {
             biased;
-            () = shutdown => Ok(()),
+            () = shutdown => {
+                // The process may go on with other families.
+                self.names().into_iter().for_each(telemetry::family_unknown);
+                Ok(())
+            }
             error = self.run_until_failure() => Err(error),
         }
     }

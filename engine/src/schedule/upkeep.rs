@@ -108,7 +108,7 @@ impl Family {
         let table = self.describe(session).await?;
         let cx = self.context(session, log.settings, &table, log.scope.deadline);
         // A guard's trouble must not stop creating ahead in a family that is in use, nor become one of its rules.
-        let unfit = match self.recheck_guards(session, &table).await {
+        let unfit = match self.recheck_rules(session, &table).await {
             Err(error @ Error::Config(_)) if !registered => return Err(error.into()),
             checked => {
                 checked.err().map(|error| Outcome::Failed(Failure { step: Step::Claim, cause: error.to_string() }))

@@ -232,7 +232,7 @@ async fn count_one(
     Ok(backlog)
 }
 
-fn set_gauges(name: &str, backlog: Option<&Backlog>) {
+pub(super) fn set_gauges(name: &str, backlog: Option<&Backlog>) {
     let set = |gauge: &'static str, value: Option<f64>| {
         gauge!(gauge, "sweep" => name.to_owned()).set(value.unwrap_or(f64::NAN));
     };

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use deadpool_postgres::Pool;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use metrics::gauge;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::backlog::set_gauges;
 use super::pass::PassLog;
 use super::scheduler::{Caller, Kind, Observer, Scheduler, SweeperState};
 use super::{Pass, Sweep, SweepSettings, SweepTally, catch_panic};
@@ -90,7 +92,14 @@ impl Sweeper {
     pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<()> {
         tokio::select! {
             biased;
-            () = shutdown => Ok(()),
+            () = shutdown => {
+                // The process may go on with other kinds.
+                for sweep in &self.sweeps {
+                    set_gauges(sweep.name(), None);
+                    gauge!("pgretire_sweep_failing", "sweep" => sweep.name().to_owned()).set(f64::NAN);
+                }
+                Ok(())
+            }
             error = self.pass_forever() => Err(error),
             never = self.count_forever() => never,
         }

@@ -104,6 +104,45 @@ BEGIN
     END IF;
 END $$;
 
+-- Locks a file together with a batch or with an owner's counts. It never waits for one while it holds the
+-- other, so it cannot deadlock with a transaction that takes the two by separate calls, in either order.
+CREATE FUNCTION batch.lock_with_file(
+    file_id batch.files.id%TYPE, batch_id batch.batches.id%TYPE DEFAULT NULL, owner text DEFAULT NULL,
+    deleted boolean DEFAULT false, shared boolean DEFAULT false
+) RETURNS void LANGUAGE plpgsql VOLATILE AS $$
+#variable_conflict use_variable
+DECLARE
+    lock_file text := 'SELECT FROM batch.files WHERE id = $1 AND deleted_at IS NULL FOR '
+        || CASE WHEN shared THEN 'SHARE' ELSE 'NO KEY UPDATE' END;
+    file_is_next boolean;
+BEGIN
+    LOOP
+        BEGIN
+            file_is_next := false;
+            IF owner IS NOT NULL THEN
+                PERFORM batch.add_to_counts(owner, 0, 0);
+            ELSE
+                PERFORM FROM batch.batches b WHERE b.id = batch_id AND (b.deleted_at IS NOT NULL) = deleted FOR NO KEY UPDATE;
+            END IF;
+            file_is_next := true;
+            EXECUTE lock_file || ' NOWAIT' USING file_id;
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            -- Then it was the caller's own lock_timeout.
+            IF NOT file_is_next THEN
+                RAISE;
+            END IF;
+        END;
+        -- Waits until the file is free, and lets it go again.
+        BEGIN
+            EXECUTE lock_file USING file_id;
+            RAISE SQLSTATE 'PGR01';
+        EXCEPTION WHEN SQLSTATE 'PGR01' THEN
+            NULL;
+        END;
+    END LOOP;
+END $$;
+
 -- Before either kind of retry. Returns the archive week, if the batch has one.
 CREATE FUNCTION batch.check_retry(batch_id batch.batches.id%TYPE) RETURNS timestamptz
 LANGUAGE plpgsql VOLATILE AS $$
@@ -120,6 +159,7 @@ BEGIN
         PERFORM batch.refuse_batch(batch_id);
     END IF;
     IF input.file_id IS NOT NULL THEN
+        PERFORM batch.lock_with_file(input.file_id, batch_id, shared => true);
         uploaded_at := batch.check_input(input.file_id);
     END IF;
     -- Read under the lock: the batch may have been archived while we waited for it.

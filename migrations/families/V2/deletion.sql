@@ -1,7 +1,7 @@
 -- Deleting, and undoing that. A deletion keeps the window that it was given, whatever the setting becomes.
 
 CREATE FUNCTION batch.window_end() RETURNS timestamptz
-LANGUAGE sql STABLE AS $$ SELECT batch.now() + nullif((batch.read_settings()).erase_after, interval '0') $$;
+LANGUAGE sql STABLE AS $$ SELECT batch.now() + nullif((batch.require_settings()).erase_after, interval '0') $$;
 
 CREATE FUNCTION batch.delete_file(file_id bigint) RETURNS void
 LANGUAGE plpgsql VOLATILE AS $$
@@ -52,7 +52,7 @@ DECLARE
     changed batch.batches;
     uploaded_at timestamptz;
 BEGIN
-    PERFORM batch.lock_with_file((SELECT b.file_id FROM batch.batches b WHERE b.id = batch_id), batch_id, NULL);
+    PERFORM batch.lock_with_file((SELECT b.file_id FROM batch.batches b WHERE b.id = batch_id), batch_id, deleted => true);
     UPDATE batch.batches b SET deleted_at = NULL, erase_at = NULL
     WHERE b.id = batch_id AND b.erase_at > batch.now() AND b.erased_lines = 0 AND b.erased_at IS NULL
     RETURNING b.* INTO changed;

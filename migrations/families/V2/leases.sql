@@ -69,6 +69,15 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Keeps the requests at their ctids, by which the next statement finds them.
+CREATE FUNCTION batch.lock_requests(batch_id bigint, lines integer[]) RETURNS void
+LANGUAGE plpgsql VOLATILE AS $$
+#variable_conflict use_variable
+BEGIN
+    PERFORM (SELECT 1 FROM batch.requests p WHERE p.batch_id = batch_id AND p.line = given.line FOR NO KEY UPDATE)
+    FROM unnest(lines) given (line);
+END $$;
+
 -- Lets a lease on these lines last `lease_seconds` from now. Returns those that it still holds.
 CREATE FUNCTION batch.extend(batch_id bigint, lease bigint, lines integer[], lease_seconds float8) RETURNS integer[]
 LANGUAGE plpgsql VOLATILE SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
@@ -77,6 +86,7 @@ DECLARE
     expires_at timestamptz := batch.lease_end(lease_seconds);
 BEGIN
     PERFORM batch.lock_unfinished(batch_id);
+    PERFORM batch.lock_requests(batch_id, lines);
     WITH extended AS (
         UPDATE batch.requests r SET lease_expires_at = expires_at FROM unnest(lines) given (line)
         WHERE r.ctid = (SELECT p.ctid FROM batch.requests p WHERE p.batch_id = batch_id AND p.line = given.line)
@@ -100,23 +110,23 @@ SET jit = off AS $$
 DECLARE
     changed batch.batches := batch.lock_unfinished(batch_id);
     given_count integer := greatest(cardinality(lines), cardinality(successes), cardinality(results), 0);
-    stored integer;
-    succeeded integer;
+    stored integer := 0;
+    succeeded integer := 0;
 BEGIN
-    IF lease IS NULL THEN
-        -- A claim would otherwise move a row away from the ctid that the next statement finds.
-        PERFORM (SELECT 1 FROM batch.requests p WHERE p.batch_id = batch_id AND p.line = given.line FOR NO KEY UPDATE)
-        FROM unnest(lines) given (line);
-    END IF;
-    WITH answered AS (
-        UPDATE batch.requests r SET succeeded = given.succeeded, result = given.result, lease_id = NULL
-        FROM unnest(lines, successes, results) given (line, succeeded, result)
-        WHERE r.ctid = (SELECT p.ctid FROM batch.requests p WHERE p.batch_id = batch_id AND p.line = given.line)
-          AND CASE WHEN lease IS NULL THEN r.succeeded IS NULL ELSE r.lease_id = lease END
-          AND given.succeeded IS NOT NULL AND given.result IS NOT NULL
-        RETURNING r.succeeded
-    )
-    SELECT count(*), count(*) FILTER (WHERE a.succeeded) INTO stored, succeeded FROM answered a;
+    -- A row that someone updates meanwhile is missed. That is rare, so only a second try locks the rows first.
+    FOR try IN 1..2 LOOP
+        WITH answered AS (
+            UPDATE batch.requests r SET succeeded = given.succeeded, result = given.result, lease_id = NULL
+            FROM unnest(lines, successes, results) given (line, succeeded, result)
+            WHERE r.ctid = (SELECT p.ctid FROM batch.requests p WHERE p.batch_id = batch_id AND p.line = given.line)
+              AND CASE WHEN lease IS NULL THEN r.succeeded IS NULL ELSE r.lease_id = lease END
+              AND given.succeeded IS NOT NULL AND given.result IS NOT NULL
+            RETURNING r.succeeded
+        )
+        SELECT stored + count(*), succeeded + count(*) FILTER (WHERE a.succeeded) INTO stored, succeeded FROM answered a;
+        EXIT WHEN stored = given_count OR try = 2;
+        PERFORM batch.lock_requests(batch_id, lines);
+    END LOOP;
     IF stored < given_count THEN
         PERFORM batch.refuse(
             CASE WHEN lease IS NOT NULL AND count(DISTINCT given.line) = given_count THEN 'lease_lost'

@@ -34,10 +34,11 @@ BEGIN
     RETURN stored;
 END $$;
 
--- Writes nothing if they are as stored, or on a standby.
+-- Writes nothing if they are as stored, or on a standby. A replica with an older config must not take the window
+-- away, so it gets shorter only with `may_shorten`.
 CREATE FUNCTION batch.store_settings(
     max_expiry_seconds bigint, retiring boolean, erase_after_seconds float8, test_clock boolean,
-    archive text, templates text
+    archive text, templates text, may_shorten boolean
 ) RETURNS void LANGUAGE plpgsql VOLATILE AS $$
 DECLARE
     zoneless boolean := EXISTS (
@@ -45,12 +46,22 @@ DECLARE
         WHERE a.attrelid IN ('batch.files'::regclass, 'batch.batches'::regclass)
           AND a.attname IN ('created_at', 'archive_bucket') AND a.atttypid <> 'timestamptz'::regtype
         UNION ALL
+        -- A view may cast its table's column.
+        SELECT FROM pg_catalog.pg_rewrite r
+        JOIN pg_catalog.pg_depend d ON d.classid = 'pg_catalog.pg_rewrite'::regclass AND d.objid = r.oid
+        JOIN pg_catalog.pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
+        WHERE r.ev_class IN ('batch.files'::regclass, 'batch.batches'::regclass)
+          AND a.atttypid IN ('date'::regtype, 'timestamp'::regtype)
+        UNION ALL
         SELECT FROM pg_catalog.pg_partitioned_table p
         JOIN pg_catalog.pg_attribute a ON a.attrelid = p.partrelid AND a.attnum = p.partattrs[0]
         WHERE p.partrelid IN (to_regclass(archive), to_regclass(templates)) AND a.atttypid <> 'timestamptz'::regtype);
     wanted batch.pgretire_settings :=
         ROW(true, max_expiry_seconds, retiring, make_interval(secs => erase_after_seconds), zoneless, test_clock);
 BEGIN
+    IF NOT may_shorten THEN
+        wanted.erase_after := greatest(wanted.erase_after, (batch.read_settings()).erase_after);
+    END IF;
     IF NOT pg_is_in_recovery() AND wanted IS DISTINCT FROM batch.read_settings() THEN
         INSERT INTO batch.pgretire_settings SELECT wanted.*
         ON CONFLICT (only_row) DO UPDATE

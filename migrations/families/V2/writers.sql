@@ -5,42 +5,6 @@
 DROP FUNCTION batch.upload, batch.create_batch, batch.finish, batch.archive, batch.retry,
     batch.delete_file, batch.delete_batch;
 
--- Locks a file together with a batch or with an owner's counts. It never waits for one while it holds the
--- other, so it cannot deadlock with a transaction that takes the two by separate calls, in either order.
-CREATE FUNCTION batch.lock_with_file(file_id bigint, batch_id bigint, owner text) RETURNS void
-LANGUAGE plpgsql VOLATILE AS $$
-#variable_conflict use_variable
-DECLARE
-    file_is_next boolean;
-BEGIN
-    LOOP
-        BEGIN
-            file_is_next := false;
-            IF owner IS NOT NULL THEN
-                PERFORM batch.add_to_counts(owner, 0, 0);
-            ELSE
-                PERFORM FROM batch.batches b
-                WHERE b.id = batch_id AND (b.deleted_at IS NULL OR b.erase_at > batch.now()) FOR NO KEY UPDATE;
-            END IF;
-            file_is_next := true;
-            PERFORM FROM batch.files f WHERE f.id = file_id AND f.deleted_at IS NULL FOR NO KEY UPDATE NOWAIT;
-            RETURN;
-        EXCEPTION WHEN lock_not_available THEN
-            -- Then it was the caller's own lock_timeout.
-            IF NOT file_is_next THEN
-                RAISE;
-            END IF;
-        END;
-        -- Waits until the file is free, and lets it go again.
-        BEGIN
-            PERFORM FROM batch.files f WHERE f.id = file_id AND f.deleted_at IS NULL FOR NO KEY UPDATE;
-            RAISE SQLSTATE 'PGR01';
-        EXCEPTION WHEN SQLSTATE 'PGR01' THEN
-            NULL;
-        END;
-    END LOOP;
-END $$;
-
 CREATE OR REPLACE FUNCTION batch.append(file_id bigint, bodies text[]) RETURNS batch.files
 LANGUAGE plpgsql VOLATILE AS $$
 #variable_conflict use_variable
@@ -61,6 +25,19 @@ BEGIN
     RETURN file;
 END $$;
 
+-- Waits only if a rival has the same key, or is raising the week's promise too.
+CREATE FUNCTION batch.promise_upload(file batch.files, object_key text) RETURNS batch.files
+LANGUAGE plpgsql VOLATILE SET lock_timeout = '200ms' AS $$
+#variable_conflict use_variable
+BEGIN
+    PERFORM batch.check_upload(file.created_at, file.expires_at);
+    IF object_key IS NOT NULL THEN
+        UPDATE batch.files f SET object_key = object_key, object_hash = sha256(convert_to(object_key, 'UTF8'))
+        WHERE f.id = file.id RETURNING f.* INTO file;
+    END IF;
+    RETURN file;
+END $$;
+
 CREATE FUNCTION batch.upload(
     owner text, bodies text[],
     expiry_seconds bigint DEFAULT NULL, complete boolean DEFAULT true, object_key text DEFAULT NULL
@@ -70,6 +47,7 @@ DECLARE
     longest bigint := (batch.require_settings()).max_expiry_seconds;
     created_at timestamptz := batch.now();
     file batch.files;
+    has_counts boolean;
 BEGIN
     PERFORM batch.check_owner(owner);
     IF octet_length(object_key) NOT BETWEEN 1 AND 1024 THEN
@@ -83,13 +61,20 @@ BEGIN
     RETURNING f.id INTO file.id;
     file := batch.append(file.id, bodies);
     -- Last comes all that others may wait for, so that they wait briefly.
-    PERFORM batch.add_to_counts(owner, 1, 0);
-    PERFORM batch.check_upload(file.created_at, file.expires_at);
-    IF object_key IS NOT NULL THEN
-        UPDATE batch.files f SET object_key = object_key, object_hash = sha256(convert_to(object_key, 'UTF8'))
-        WHERE f.id = file.id RETURNING f.* INTO file;
-    END IF;
-    RETURN file;
+    LOOP
+        BEGIN
+            has_counts := false;
+            PERFORM batch.add_to_counts(owner, 1, 0);
+            has_counts := true;
+            RETURN batch.promise_upload(file, object_key);
+        EXCEPTION WHEN lock_not_available THEN
+            IF NOT has_counts THEN
+                RAISE;
+            END IF;
+        END;
+        -- Whoever was in the way may be waiting for the counts.
+        PERFORM pg_sleep(0.05);
+    END LOOP;
 END $$;
 
 CREATE FUNCTION batch.complete_upload(file_id bigint) RETURNS batch.files
@@ -112,7 +97,7 @@ DECLARE
     created batch.batches;
 BEGIN
     PERFORM batch.check_owner(owner);
-    PERFORM batch.lock_with_file(file_id, NULL, owner);
+    PERFORM batch.lock_with_file(file_id, owner => owner);
     PERFORM batch.check_input(file_id);
     file := batch.read_file(file_id);
     IF NOT file.upload_complete THEN
@@ -224,7 +209,7 @@ DECLARE
     live record;
     archived record;
 BEGIN
-    PERFORM batch.lock_with_file((SELECT b.file_id FROM batch.batches b WHERE b.id = batch_id), batch_id, NULL);
+    PERFORM batch.lock_with_file((SELECT b.file_id FROM batch.batches b WHERE b.id = batch_id), batch_id);
     week := batch.check_retry(batch_id);
     changed := batch.read_batch(batch_id);
     IF lines IS NOT NULL THEN

@@ -37,6 +37,7 @@ async fn session(server: &Arc<Server>, tables: usize, partitions: u32) -> Vec<(&
         ("`run --once`, the first", &config, "run --once"),
         ("`run --once`, the second", &config, "run --once"),
         ("`status`", &config, "status"),
+        ("`status --all`", &config, "status --all"),
         ("`status --json`", &config, "status --json"),
         ("`check`", &config, "check"),
         ("`hold`", &config, "hold t0 --note audit"),

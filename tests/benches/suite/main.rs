@@ -8,10 +8,10 @@ mod backlog;
 mod batches;
 mod chart;
 mod commands;
+mod fleet;
 mod hazards;
 mod idle;
 mod measure;
-mod memory;
 mod queue;
 mod slow_link;
 mod stall;
@@ -38,7 +38,7 @@ const PARTS: [&str; 14] = [
     "queue",
     "sweeps",
     "commands",
-    "memory",
+    "fleet",
 ];
 
 #[tokio::main]
@@ -82,7 +82,7 @@ async fn main() {
             "queue" => queue::run(&server).await,
             "sweeps" => sweeps::run(&server).await,
             "commands" => commands::run(&server).await,
-            _ => memory::run(&server).await,
+            _ => fleet::run(&server).await,
         }
     }
     if !panels.is_empty() {

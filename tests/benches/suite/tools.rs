@@ -49,8 +49,7 @@ impl Job {
 
     /// Creates the tables as the job leaves them, with `expired` more partitions before.
     pub async fn create_tables(&self, db: &TestDb, key: &str, expired: u32) {
-        let (unit, suffix, first, last) =
-            (self.interval.as_str(), self.partman_suffix(), self.kept + expired, self.ahead);
+        let (unit, suffix, first, last) = (self.interval, self.partman_suffix(), self.kept + expired, self.ahead);
         let client = db.connect().await;
         client.run("SET synchronous_commit = off").await;
         for table in &self.tables {
@@ -76,13 +75,17 @@ impl Job {
         let retention = Period::days(self.days_kept()).unwrap();
         self.tables
             .iter()
-            .map(|table| FamilySpec::new(table, table, self.interval, retention).premake(self.ahead).retire(true))
+            .map(|table| {
+                FamilySpec::new(table, format!("public.{table}"), self.interval, retention)
+                    .premake(self.ahead)
+                    .retire(true)
+            })
             .collect()
     }
 
     /// `more` is added to each family.
     pub fn config(&self, more: &str) -> NamedTempFile {
-        let (interval, days, ahead) = (self.interval.as_str(), self.days_kept(), self.ahead);
+        let (interval, days, ahead) = (self.interval, self.days_kept(), self.ahead);
         let mut config = String::new();
         for table in &self.tables {
             let keys = format!(
@@ -99,7 +102,7 @@ impl Job {
 
     /// Fails unless each table has exactly the wanted partitions, and no detached one is left.
     pub async fn check_done(&self, db: &TestDb) -> Result<()> {
-        let (unit, kept, ahead) = (self.interval.as_str(), self.kept, self.ahead);
+        let (unit, kept, ahead) = (self.interval, self.kept, self.ahead);
         let client = db.connect().await;
         let wanted: Vec<String> = client
             .column(&format!(
@@ -198,7 +201,7 @@ pub async fn run_once(db: &TestDb, config: NamedTempFile, url: &str) -> Ready {
 async fn partman(db: &TestDb, job: &Job) -> Client {
     let client = db.superuser().await;
     client.run("CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman").await;
-    let (unit, suffix, days, ahead) = (job.interval.as_str(), job.partman_suffix(), job.days_kept(), job.ahead);
+    let (unit, suffix, days, ahead) = (job.interval, job.partman_suffix(), job.days_kept(), job.ahead);
     // It rounds the time from now to its newest partition, and so would make one more late in an interval.
     let gone =
         format!("extract(epoch FROM now() - date_trunc('{unit}', now())) / extract(epoch FROM interval '1 {unit}')");
@@ -224,7 +227,7 @@ fn partsmith(db: &TestDb, job: &Job) -> Ready {
         "retention": { "kind": "keep_newest", "count": job.kept + 1 },
         "drop": { "kind": "drop_after", "grace": 0 },
     });
-    let table = |name| json!({ "schema_name": "public", "table_name": name, "partition_column": "at", "granularity": job.interval.as_str(), "lifecycle": lifecycle });
+    let table = |name| json!({ "schema_name": "public", "table_name": name, "partition_column": "at", "granularity": job.interval, "lifecycle": lifecycle });
     let config = file(".json", &json!({ "tables": job.tables.iter().map(table).collect::<Vec<_>>() }).to_string());
     let mut command = Command::from(without_pg_environment(std::process::Command::new("pg-partsmith")));
     // It does not decode a socket's folder in the place of the host.

@@ -35,7 +35,7 @@ async fn the_batch_families_go_from_a_plan_to_a_passing_check() {
     site.pgretire("plan").await.exits(0).says(&["batch families", "pgretire migrate"]);
     site.pgretire("run --once").await.exits(1).says(&["batch", "pgretire migrate"]);
     site.maintain().await.exits(0).says(&["batch_archive: ", "created"]).says(&["batch_templates: ", "created"]);
-    site.pgretire("status")
+    site.pgretire("status --all")
         .await
         .exits(0)
         .says(&["batch_archive: ", "kept 30 days"])
@@ -113,7 +113,11 @@ async fn a_run_stores_the_settings_and_check_shows_an_overdue_erasure_and_each_s
     site.maintain().await.exits(0);
     site.configure(format!("{BATCHES}erase_after = '7 days'"));
     site.pgretire("run --once").await.exits(0);
+    site.configure(BATCHES);
+    site.pgretire("run --once").await.exits(0);
+    site.pgretire("check").await.exits(3).says(&["other settings", "erase_after is 168:00:00", "pgretire migrate"]);
     upload_and_delete(&site, "doomed").await;
+    site.pgretire("migrate").await.exits(0);
     assert!(site.value::<bool>("SELECT erase_at - deleted_at = '7 days' FROM batch.files").await);
     site.pgretire("check").await.exits(0).says(&["batch_erase_files", " s"]);
 

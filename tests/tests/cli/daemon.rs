@@ -13,29 +13,29 @@ use tokio::process::{Child, Command};
 
 use crate::{RECENT, daily, migrated};
 
-const PROMPT: &str = "\n[engine]\npoll_interval = '50 ms'\n[sweeper]\npause = '50 ms'\ncount_interval = '50 ms'\n";
-const LISTEN: [&str; 3] = ["--json", "--listen", "127.0.0.1:0"];
+pub const PROMPT: &str = "\n[engine]\npoll_interval = '50 ms'\n[sweeper]\npause = '50 ms'\ncount_interval = '50 ms'\n";
+pub const LISTEN: [&str; 3] = ["--json", "--listen", "127.0.0.1:0"];
 
-struct Daemon {
+pub struct Daemon {
     child: Child,
     log: PathBuf,
 }
 
 impl Daemon {
-    fn start(site: &Deployment, options: &[&str]) -> Self {
+    pub fn start(site: &Deployment, options: &[&str]) -> Self {
         let log = site.folder().join("log");
         let mut command = Command::from(site.command(&[&["run"], options].concat()));
         Self { child: command.stderr(File::create(&log).unwrap()).kill_on_drop(true).spawn().unwrap(), log }
     }
 
-    async fn logs(&self, words: &str) -> String {
+    pub async fn logs(&self, words: &str) -> String {
         let whole_line = |log: String| {
             log.split_inclusive('\n').find(|line| line.contains(words) && line.ends_with('\n')).map(str::to_owned)
         };
         eventually_some(words, async || whole_line(fs::read_to_string(&self.log).unwrap())).await
     }
 
-    async fn get(&self, path: &str) -> String {
+    pub async fn get(&self, path: &str) -> String {
         let serving: Value = serde_json::from_str(&self.logs("serving").await).unwrap();
         let mut socket = TcpStream::connect(serving["address"].as_str().unwrap()).await.unwrap();
         socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
@@ -44,13 +44,17 @@ impl Daemon {
         response
     }
 
-    async fn serves(&self, path: &str, words: &str) {
+    pub async fn serves(&self, path: &str, words: &str) {
         eventually(words, async || self.get(path).await.contains(words)).await;
     }
 
-    async fn stop(self, signal: Signal) -> Ran {
-        kill(Pid::from_raw(self.child.id().unwrap().cast_signed()), signal).unwrap();
+    pub async fn stop(self, signal: Signal) -> Ran {
+        self.signal(signal);
         self.ended().await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().unwrap().cast_signed()), signal).unwrap();
     }
 
     async fn ended(mut self) -> Ran {
@@ -59,7 +63,7 @@ impl Daemon {
     }
 }
 
-async fn on_its_own_server() -> Deployment {
+pub async fn on_its_own_server() -> Deployment {
     let site = Deployment::on(TestDb::dedicated(Options::default()).await).await;
     site.daily_table("t", [-40, -1]).await;
     site.configure(format!("{DAILY}{PROMPT}"));
@@ -67,7 +71,7 @@ async fn on_its_own_server() -> Deployment {
     site
 }
 
-async fn stop_server(site: &Deployment) {
+pub async fn stop_server(site: &Deployment) {
     let server = site.server().clone();
     blocking(move || server.crash()).await;
 }
@@ -108,6 +112,7 @@ async fn the_daemon_rides_out_a_restart_and_its_health_follows() {
 
     stop_server(&site).await;
     daemon.serves("/health", "503").await;
+    assert!(daemon.get("/live").await.contains("200 OK"));
     resume_server(&site).await;
     site.add_days("t", [-50]).await;
     site.wait_until("SELECT to_regclass('t_m50') IS NULL").await;

@@ -13,7 +13,7 @@ async fn a_hold_keeps_its_range_until_it_is_released() {
 
     site.pgretire("run --once").await.exits(0).says(&["t_m41", "legal hold: lawsuit"]);
     assert_eq!(site.days("t").await, [&[-41], &RECENT[..]].concat());
-    site.pgretire("status").await.exits(0).says(&["hold 1", "lawsuit", site.name()]);
+    site.pgretire("status t").await.exits(0).says(&["hold 1", "lawsuit", site.name()]);
 
     site.pgretire("release 1").await.exits(0).says(&["Released hold 1"]);
     site.pgretire("release 1").await.exits(1).says(&["hold"]);
@@ -105,7 +105,7 @@ async fn a_lowered_retention_drops_nothing_until_shorten_is_confirmed() {
     let site = migrated(&[-20]).await;
     site.pgretire("run --once").await.exits(0);
     site.configure(DAILY.replace("30 days", "10 days"));
-    for command in ["run --once", "plan", "status"] {
+    for command in ["run --once", "plan", "status t"] {
         site.pgretire(command).await.exits(0).says(&["t_m20", "pgretire shorten"]);
     }
     site.pgretire("shorten t").await.exits(3).says(&["t_m20", "due now"]).says(&["make 1 due now", "--yes"]);

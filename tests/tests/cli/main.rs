@@ -3,12 +3,16 @@
 mod bad_input;
 mod batches;
 mod daemon;
+mod fleet;
 mod holds;
+mod init;
 mod manual;
 mod migrate;
 mod output;
 mod pg_partman;
+mod reload;
 mod reports;
+mod rules;
 mod run_once;
 mod sweeps;
 

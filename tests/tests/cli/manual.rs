@@ -7,7 +7,7 @@ use pgretire_tests::{Ran, pgretire};
 const PAGES: [&str; 3] = [
     include_str!("../../../docs/configuration.md"),
     include_str!("../../../docs/getting-started.md"),
-    include_str!("../../../docs/pg-partman.md"),
+    include_str!("../../../docs/tables.md"),
 ];
 
 #[tokio::test]

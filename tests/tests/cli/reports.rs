@@ -11,14 +11,14 @@ async fn a_plan_works_before_migrate_writes_nothing_and_is_what_a_run_then_does(
     site.run("UPDATE t_m41 SET state = NULL").await;
     site.configure(format!("{DAILY}unfinished = \"state <> 'done'\""));
     let plan = site.pgretire("plan").await;
-    plan.exits(0).says(&["t_m42", "dropped at the next run"]).says(&["t_m41", "held", "state <> 'done'"]);
-    plan.says(&["xHx=|==+++"]).says(&["would create 3 partitions and drop 2", "1 held"]).says(&["pgretire migrate"]);
+    plan.exits(0).says(&["t_m42", "dropped at the next run"]).says(&["t_m41", "kept", "state <> 'done'"]);
+    plan.says(&["xKx=|==+++"]).says(&["would create 3 partitions and drop 2", "1 kept"]).says(&["pgretire migrate"]);
     assert!(!site.value::<bool>("SELECT to_regnamespace('pgretire') IS NOT NULL").await);
 
     site.pgretire("migrate").await.exits(0);
     site.pgretire("plan").await.exits(0).omits("pgretire migrate");
     assert_eq!(site.value::<i64>("SELECT count(*) FROM pgretire.families").await, 0);
-    site.pgretire("run --once").await.exits(0).says(&["Created 3 partitions and dropped 2; 1 held"]);
+    site.pgretire("run --once").await.exits(0).says(&["Created 3 partitions and dropped 2; 1 kept"]);
 }
 
 #[tokio::test]
@@ -27,7 +27,7 @@ async fn status_shows_each_bucket_with_its_state_size_due_date_and_reason() {
     site.run("CREATE VIEW report AS TABLE t_m40").await;
     site.pgretire("run --once").await.exits(0);
     let due = site.date(-9).await.replace('Z', "");
-    let status = site.pgretire("status").await;
+    let status = site.pgretire("status t").await;
     status.exits(0).says(&["t_m41", "retired", "dropped"]).says(&["t_m40", "active", "16 KiB", &due, "view", "report"]);
 
     let status = site.pgretire("status --json").await.exits(0).json();
@@ -45,7 +45,7 @@ async fn runs_of_like_buckets_fold_but_never_over_a_gap_or_another_reason() {
     let site = migrated(&(-70..=-40).filter(|&day| day != -50).collect::<Vec<_>>()).await;
     site.run("CREATE VIEW report AS TABLE t_m60").await;
     site.configure(format!("{DAILY}brake = false"));
-    let folded = site.pgretire("status").await;
+    let folded = site.pgretire("status t").await;
     folded
         .exits(0)
         .says(&["8 more", "128 KiB"])

@@ -20,7 +20,7 @@ async fn without_the_flag_a_run_creates_and_reports_and_drops_nothing() {
     let site = Deployment::new().await;
     site.daily_table("t", (-50..=-40).chain([-1])).await;
     site.configure(DAILY.replace("retire = true", ""));
-    site.maintain().await.exits(0).says(&["t_m50", "switched off"]).says(&["9 more"]).says(&["dropped 0; 11 held"]);
+    site.maintain().await.exits(0).says(&["t_m50", "switched off"]).says(&["9 more"]).says(&["dropped 0; 11 kept"]);
     assert_eq!(site.days("t").await, (-50..=-40).chain(RECENT).collect::<Vec<_>>());
 }
 
@@ -32,7 +32,7 @@ async fn a_day_that_a_guard_holds_is_no_failure() {
         "{DAILY}unfinished = \"state <> 'done'\"\nguard = \"SELECT count(*) > 0, 'a job needs it' FROM jobs WHERE at >= $1 AND at < $2\""
     ));
     let ran = site.pgretire("run --once").await;
-    ran.exits(0).says(&["t_m42", "state <> 'done'"]).says(&["t_m41", "a job needs it"]).says(&["dropped 1; 2 held"]);
+    ran.exits(0).says(&["t_m42", "state <> 'done'"]).says(&["t_m41", "a job needs it"]).says(&["dropped 1; 2 kept"]);
     let report = site.pgretire("run --once --json").await.exits(0).json();
     assert_eq!(report["complete"], true);
     assert_eq!(report["remaining"][1]["detail"], serde_json::json!({ "by": "guard", "detail": "a job needs it" }));
@@ -44,8 +44,8 @@ async fn a_guard_cannot_write_and_its_failure_shows_no_row() {
     site.run("CREATE SEQUENCE calls; UPDATE t_m40 SET state = 'a secret'").await;
     for setting in ["guard = \"SELECT nextval('calls') < 0\"", "unfinished = 'state::int > 0'"] {
         site.configure(format!("{DAILY}{setting}"));
-        site.pgretire("run --once").await.says(&["t_m40", "held"]).omits("secret");
-        site.pgretire("status").await.says(&["t_m40", "held"]).omits("secret");
+        site.pgretire("run --once").await.says(&["t_m40", "kept"]).omits("secret");
+        site.pgretire("status t").await.says(&["t_m40", "kept"]).omits("secret");
     }
     assert!(site.exists("t_m40").await && !site.value::<bool>("SELECT is_called FROM calls").await);
 }
@@ -58,7 +58,7 @@ async fn a_run_that_is_still_waiting_at_its_timeout_exits_3_and_names_the_sessio
     let ran = site.pgretire("run --once --timeout 2s").await;
     ran.exits(3).says(&["t_m40", &pid, "in the way"]).says(&["1 still waiting"]);
     assert!(ran.stderr.contains(&pid));
-    site.pgretire("status").await.exits(0).says(&["t_m40", &pid, "for "]);
+    site.pgretire("status t").await.exits(0).says(&["t_m40", &pid, "for "]);
 
     reader.run("COMMIT").await;
     site.pgretire("run --once").await.exits(0).says(&["t_m40 dropped"]);

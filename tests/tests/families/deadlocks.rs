@@ -54,3 +54,21 @@ async fn no_call_deadlocks_with_any_two_others() {
     }
     assert!(waited > 200, "{waited}");
 }
+
+#[tokio::test]
+async fn an_upload_that_waits_for_a_rival_with_its_key_lets_that_one_have_its_owner() {
+    let service = Service::new().await;
+    let upload = |owner: &str, key: &str| {
+        format!(
+            "SELECT set_config('pgretire.now', {}::text, true); SELECT batch.upload('{owner}', '{{a}}', object_key => {key})",
+            literal(start())
+        )
+    };
+    let (one, other) = (service.db.begin(&upload("ada", "'k'")).await, service.db.connect().await);
+    let go_on = async {
+        service.db.wait_until_blocked_by(one.pid().await).await;
+        one.run(&format!("{}; COMMIT", upload("bob", "NULL"))).await;
+    };
+    let rival = upload("bob", "'k'");
+    assert!(tokio::join!(other.error(&rival), go_on).0.contains("pgretire_object_key_in_use"));
+}

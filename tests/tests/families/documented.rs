@@ -111,7 +111,7 @@ async fn the_invoices_of_a_disputed_month_stay_until_it_is_settled() {
     db.run(dispute).await;
 
     let held = own_family::run_once(db.pool()).await.unwrap();
-    assert_eq!(held.remaining[0].to_string(), "invoices: example.old held: open disputes: 1");
+    assert_eq!(held.remaining[0].to_string(), "invoices: example.old kept: open disputes: 1");
     db.run("UPDATE example.disputes SET settled = true").await;
     assert_eq!(own_family::run_once(db.pool()).await.unwrap().retired, 1);
     assert_eq!(db.column::<String>("SELECT month::date::text FROM example.dropped_months").await, ["2001-01-01"]);

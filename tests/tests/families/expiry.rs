@@ -75,6 +75,7 @@ async fn a_caller_with_other_settings_gets_the_databases_answer() {
 
     service.db.run("DELETE FROM batch.pgretire_settings").await;
     assert_eq!(service.refused(async |b, tx| b.retry(tx, batch).await).await, Refusal::SettingsMissing);
+    assert_eq!(service.refused(async |b, tx| b.delete_batch(tx, batch).await).await, Refusal::SettingsMissing);
     assert_eq!(service.refused(async |b, tx| b.upload(tx, for_long, &LINES).await).await, Refusal::SettingsMissing);
 }
 

@@ -200,3 +200,15 @@ async fn a_claim_and_its_answer_read_only_their_own_requests_whatever_the_statis
         assert!((100..1_000).contains(&read), "{read} rows were read");
     }
 }
+
+#[tokio::test]
+async fn an_answer_that_waited_for_another_change_of_its_request_is_stored() {
+    let service = Service::new().await;
+    service.running().await;
+    let lease = service.lease(3).await;
+    let touch = async |_: &Batches, tx: &Transaction<'_>| {
+        Ok(tx.batch_execute("UPDATE batch.requests SET line = 2 WHERE line = 2").await?)
+    };
+    let answered = race(&service, LEVELS[0], touch, async |b, tx| answer_all(b, tx, &lease).await).await.unwrap();
+    assert_eq!((answered.succeeded, answered.failed), (2, 1));
+}

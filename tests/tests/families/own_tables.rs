@@ -94,6 +94,33 @@ async fn a_date_is_the_same_week_in_every_zone() {
 }
 
 #[tokio::test]
+async fn a_view_that_casts_a_timestamp_is_read_in_utc_too() {
+    let db = database(&[FILES]).await;
+    db.run(
+        r#"DROP TABLE "App".prompts, "App".shelved; ALTER TABLE "App".jobs ALTER shelf TYPE timestamptz;
+           CREATE TABLE "App".prompts (upload uuid, monday timestamptz) PARTITION BY RANGE (monday);
+           CREATE TABLE "App".shelved (monday timestamptz) PARTITION BY RANGE (monday)"#,
+    )
+    .await;
+    db.run(&BATCHES.replace(r#""Made" AS"#, r#""Made"::timestamptz AS"#)).await;
+    let service = Service::on(db, own_config()).await;
+    let created = format!("SELECT (batch.check_batch({JOB})).created_at");
+    assert_eq!(service.db.value::<time::OffsetDateTime>(&created).await, start());
+}
+
+#[tokio::test]
+async fn a_retry_that_waits_for_its_batch_lets_the_file_be_deleted() {
+    let service = own_service().await;
+    let deleter = service.db.begin(&format!("SELECT batch.check_batch({JOB})")).await;
+    let go_on = async {
+        service.db.wait_until_blocked_by(deleter.pid().await).await;
+        deleter.run(r#"UPDATE "App".uploads SET removed = now(); COMMIT"#).await;
+    };
+    let retry = format!("check_retry({JOB})");
+    assert_eq!(tokio::join!(refusal_of(&service, &retry), go_on).0, Refusal::FileDeleted);
+}
+
+#[tokio::test]
 async fn completion_stamps_the_services_own_table() {
     let service = own_service().await;
     service.db.run(r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now()"#).await;

@@ -69,7 +69,7 @@ impl Service {
     pub async fn configure(&mut self, change: impl FnOnce(&mut BatchConfig)) {
         change(&mut self.config);
         self.batches = Batches::new(self.config.clone()).unwrap();
-        self.batches.store_settings(&self.db.connect().await).await.unwrap();
+        self.batches.migrate(&self.db.pool()).await.unwrap();
     }
 
     /// An engine for both families, with the flag on for the named ones.

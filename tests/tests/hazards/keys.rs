@@ -41,7 +41,7 @@ async fn a_stray_partition_in_1970_is_judged_on_its_own() {
          CREATE TABLE in_seconds PARTITION OF t FOR VALUES FROM (key(0) / 1000) TO (key(1) / 1000)",
     )
     .await;
-    site.maintain().await.exits(0).says(&["in_seconds", "held", "another unit"]).says(&["created"]);
+    site.maintain().await.exits(0).says(&["in_seconds", "kept", "another unit"]).says(&["created"]);
     assert!(site.exists("in_seconds").await && !site.exists("unset").await && !site.exists("t_m40").await);
 }
 
@@ -58,7 +58,7 @@ async fn a_referencing_row_that_is_equal_only_as_citext_keeps_its_bucket() {
          INSERT INTO notes VALUES ('ANN', day(-39.5))",
     )
     .await;
-    site.pgretire("plan").await.exits(0).says(&["t_m40", "held", "reference it"]);
-    site.maintain().await.exits(0).says(&["t_m40", "held", "reference it"]);
+    site.pgretire("plan").await.exits(0).says(&["t_m40", "kept", "reference it"]);
+    site.maintain().await.exits(0).says(&["t_m40", "kept", "reference it"]);
     assert_eq!((old_rows(&site).await, site.fences().await), (vec![-40], 0));
 }

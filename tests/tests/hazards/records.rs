@@ -19,7 +19,7 @@ async fn a_table_that_someone_else_removed_is_not_recorded_as_dropped_by_pgretir
     let status = site.pgretire("status --json").await.exits(0).json();
     let fates: Vec<_> = (0..4).map(|index| status["families"][0]["buckets"][index]["fate"].as_str()).collect();
     assert_eq!(fates, ["missing", "taken_away", "taken_away", "dropped"].map(Some));
-    site.pgretire("status").await.says(&["t_m42", "moved out", "closed"]);
+    site.pgretire("status t").await.says(&["t_m42", "moved out", "closed"]);
     site.pgretire("check").await.exits(0);
     site.assert_settled().await;
     assert!(site.exists("kept").await && site.exists("t_m41").await);

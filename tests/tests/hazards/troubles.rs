@@ -21,7 +21,7 @@ async fn a_family_or_sweep_that_the_database_refutes_is_left_alone_and_the_other
         site.maintain().await.exits(1).says(&["pgretire.toml:", cause]);
         assert_eq!((site.days("t").await, site.days("other").await), (RECENT.to_vec(), vec![-40, 0]), "{section}");
         assert_eq!(site.column::<String>("SELECT name FROM pgretire.families").await, ["t"]);
-        site.pgretire("status").await.exits(0).says(&["t_m40", "dropped"]);
+        site.pgretire("status t").await.exits(0).says(&["t_m40", "dropped"]);
         site.pgretire("check").await.exits(3).says(&[cause]);
         site.pgretire("shorten t").await.exits(0);
     }

@@ -120,14 +120,14 @@ async fn the_commands_show_the_rules_in_force_and_what_the_config_lacks() {
     let site = Site::new([]).await;
     site.configure(format!("{DAILY}unfinished = \"state <> 'done'\""));
     site.pgretire("run --once").await.exits(0);
-    site.pgretire("status").await.exits(0).says(&["unfinished", "state <> 'done'"]).omits("pgretire shorten");
+    site.pgretire("status t").await.exits(0).says(&["unfinished", "state <> 'done'"]).omits("pgretire shorten");
     site.pgretire("check").await.exits(0);
 
     site.configure(DAILY);
     site.pgretire("check").await.exits(3).says(&["state <> 'done'", "pgretire shorten"]);
     site.add_days("t", [-40]).await;
     site.pgretire("run --once").await.says(&["state <> 'done'", "pgretire shorten"]);
-    site.pgretire("status").await.exits(0).says(&["state <> 'done'", "pgretire shorten"]);
+    site.pgretire("status t").await.exits(0).says(&["state <> 'done'", "pgretire shorten"]);
     let status = site.pgretire("status --json").await.exits(0).json();
     assert_eq!(status["families"][0]["buckets"][0]["detail"]["by"], "rules");
 
@@ -137,5 +137,5 @@ async fn the_commands_show_the_rules_in_force_and_what_the_config_lacks() {
     site.pgretire("shorten t --yes").await.exits(0).says(&["state <> 'done'"]);
     site.pgretire("run --once").await.exits(0).says(&["t_m40", "dropped"]);
     site.pgretire("check").await.exits(0);
-    site.pgretire("status").await.exits(0).omits("state <> 'done'");
+    site.pgretire("status t").await.exits(0).omits("state <> 'done'");
 }

@@ -58,7 +58,7 @@ async fn a_last_partition_to_maxvalue_never_expires_and_is_named_as_what_stops_c
         let ran = site.maintain().await;
         ran.exits(0);
         assert!(site.exists("the_rest").await && !site.exists("t_m50").await, "{end}");
-        let status = site.pgretire("status").await;
+        let status = site.pgretire("status t").await;
         status.exits(0);
         if end.ends_with("MAXVALUE") {
             ran.says(&["the_rest", "ahead"]);

@@ -17,7 +17,7 @@ async fn assert_strays_are_reported(site: &Deployment, cause: &str) {
     site.maintain().await.exits(1).says(&["rest", cause, "move them"]);
     assert_eq!(site.value::<i64>("SELECT count(*) FROM rest").await, strays);
     assert_eq!(site.days("t").await, [-1, 0, 1, 2, 3]);
-    site.pgretire("status").await.exits(0).says(&["rest", cause]);
+    site.pgretire("status t").await.exits(0).says(&["rest", cause]);
 }
 
 #[tokio::test]
@@ -131,7 +131,7 @@ async fn expired_rows_in_the_default_partition_are_reported_and_kept() {
     let site = with_default(Deployment::new().await).await;
     site.run("INSERT INTO t VALUES (7, day(-90))").await;
     site.maintain().await.exits(0).says(&["rest", "expired rows"]);
-    site.pgretire("status").await.exits(0).says(&["rest", "expired rows"]);
+    site.pgretire("status t").await.exits(0).says(&["rest", "expired rows"]);
     assert_eq!(site.value::<i64>("SELECT count(*) FROM rest").await, 1);
     assert_eq!(site.days("t").await, RECENT);
 }
@@ -182,7 +182,7 @@ async fn unfinished_rows_hold_their_day_beside_a_default_partition() {
     let site = with_default(Deployment::new().await).await;
     site.run("UPDATE t_m40 SET state = 'running'").await;
     site.configure(format!("{DAILY}unfinished = \"state <> 'done'\""));
-    site.maintain().await.exits(0).says(&["t_m40", "held"]);
+    site.maintain().await.exits(0).says(&["t_m40", "kept"]);
     assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0));
 }
 

@@ -11,8 +11,8 @@ async fn assert_held_until_the_rows_go(site: Deployment, action: &str) {
          INSERT INTO notes SELECT id, at FROM t WHERE id IN (-40, 0)"
     ))
     .await;
-    site.maintain().await.exits(0).says(&["t_m40", "held", "noted"]);
-    site.pgretire("status").await.exits(0).says(&["t_m40", "held", "noted"]);
+    site.maintain().await.exits(0).says(&["t_m40", "kept", "noted"]);
+    site.pgretire("status t").await.exits(0).says(&["t_m40", "kept", "noted"]);
     assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0));
     assert_eq!(site.value::<i64>("SELECT count(id) FROM notes").await, 2);
 
@@ -63,7 +63,7 @@ async fn a_table_that_references_itself_retires_once_no_later_day_needs_the_rows
          INSERT INTO t VALUES (1, day(0), 'done', -40, day(-39.5))",
     )
     .await;
-    site.maintain().await.says(&["t_m40", "held", "thread"]);
+    site.maintain().await.says(&["t_m40", "kept", "thread"]);
     assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0));
 }
 
@@ -84,8 +84,8 @@ async fn what_depends_on_one_partition_holds_it_by_name_while_later_days_go() {
     ] {
         let site = table_with(&[-40, -39]).await;
         site.run(create).await;
-        site.maintain().await.exits(0).says(&["t_m40", "held", "report"]);
-        site.pgretire("plan").await.exits(0).says(&["t_m40", "held", "report"]);
+        site.maintain().await.exits(0).says(&["t_m40", "kept", "report"]);
+        site.pgretire("plan").await.exits(0).says(&["t_m40", "kept", "report"]);
         assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0), "{create}");
 
         site.run(remove).await;
@@ -116,7 +116,7 @@ async fn references_count_while_a_pending_detach_hides_them() {
     .await;
     site.leave_detach_pending("t", "t_m40").await;
     site.configure(daily("orders"));
-    site.maintain().await.exits(0).says(&["orders_m40", "held", "ordered"]);
+    site.maintain().await.exits(0).says(&["orders_m40", "kept", "ordered"]);
     assert_eq!(site.days("orders").await, and_recent(&[-40]));
 }
 

@@ -150,7 +150,7 @@ async fn encoded_keys_may_have_open_or_extreme_bounds() {
         site.configure(format!("{DAILY}key = '{unit}'"));
         site.maintain().await.exits(0).says(&["Created 0 partitions and dropped 2"]);
         assert!(site.exists("last").await && site.exists("young").await, "{most}");
-        site.pgretire("status").await.exits(0).says(&["public.last", "active"]);
+        site.pgretire("status t").await.exits(0).says(&["public.last", "active"]);
     }
 }
 

@@ -40,7 +40,7 @@ async fn a_pending_detach_of_a_day_with_unfinished_rows_keeps_them() {
     site.run("UPDATE t_m40 SET state = 'running'").await;
     site.leave_detach_pending("t", "t_m40").await;
     site.configure(format!("{DAILY}unfinished = \"state <> 'done'\""));
-    site.pgretire("run --once").await.says(&["t_m40", "held"]);
+    site.pgretire("run --once").await.says(&["t_m40", "kept"]);
     assert_eq!(site.value::<i64>("SELECT count(*) FROM t_m40").await, 1);
 }
 
@@ -51,7 +51,7 @@ async fn a_day_dropped_by_hand_is_closed_if_it_is_due_and_otherwise_reported() {
     site.pgretire("run --once").await.exits(0);
     assert_eq!(site.days("t").await, RECENT);
     site.pgretire("check").await.exits(3).says(&["t_m5", "dropped"]).omits("t_m40");
-    site.pgretire("status").await.exits(0).says(&["t_m40", "retired"]);
+    site.pgretire("status t").await.exits(0).says(&["t_m40", "retired"]);
 }
 
 #[tokio::test]
@@ -180,7 +180,7 @@ async fn a_foreign_partition_is_kept_and_named_while_later_days_go() {
     );
     site.superuser().await.run(&server).await;
     site.run("CREATE FOREIGN TABLE frozen PARTITION OF t FOR VALUES FROM (day(-40)) TO (day(-39)) SERVER cold").await;
-    site.maintain().await.exits(0).says(&["frozen", "held", "foreign"]);
-    site.pgretire("status").await.exits(0).says(&["frozen", "foreign"]);
+    site.maintain().await.exits(0).says(&["frozen", "kept", "foreign"]);
+    site.pgretire("status t").await.exits(0).says(&["frozen", "foreign"]);
     assert_eq!(site.days("t").await, and_recent(&[-40]));
 }

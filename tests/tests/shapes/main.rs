@@ -1,10 +1,13 @@
 //! Tables as people really have them.
 
+mod beside_the_application;
 mod bounds;
 mod calendars;
 mod citus;
+mod computed_keys;
 mod default_partition;
 mod dependents;
+mod intervals;
 mod keys;
 mod leftovers;
 mod many;

@@ -36,8 +36,8 @@ async fn no_statement_locks_all_of_five_thousand_expired_partitions() {
     let from = site.date(oldest_kept).await;
     site.pgretire(&format!("hold t --from {from} --note later")).await.exits(0);
     let run = site.pgretire("run --once").await;
-    run.exits(0).says(&[&format!("dropped {DROPPED}; {} held", PARTITIONS - DROPPED)]);
+    run.exits(0).says(&[&format!("dropped {DROPPED}; {} kept", PARTITIONS - DROPPED)]);
     assert!(run.stdout.lines().count() < DROPPED as usize + 10);
     assert_eq!(site.days("t").await[0], oldest_kept);
-    assert!(site.pgretire("status").await.exits(0).stdout.lines().count() < 25);
+    assert!(site.pgretire("status t").await.exits(0).stdout.lines().count() < 25);
 }

@@ -60,7 +60,7 @@ async fn holds_and_a_grace_survive_the_move() {
     site.maintain().await.exits(0);
     let site = moved(&site).await;
     site.assert_settled().await;
-    site.pgretire("status").await.exits(0).says(&["t_m40", "kept until"]);
+    site.pgretire("status t").await.exits(0).says(&["t_m40", "kept until"]);
 
     site.pgretire(&format!("restore t --from {} --before {}", site.date(-40).await, site.date(-39).await))
         .await

@@ -35,7 +35,7 @@ async fn a_key_that_references_the_table_above_holds_a_day_and_survives() {
              INSERT INTO notes TABLE t_m40; {default}"
         ))
         .await;
-        site.maintain().await.exits(0).says(&["t_m40", "held", "noted"]);
+        site.maintain().await.exits(0).says(&["t_m40", "kept", "noted"]);
         assert_eq!((site.days("t").await, site.fences().await), (and_recent(&[-40]), 0));
         assert!(site.connect().await.error("INSERT INTO notes VALUES (9, day(0), 'done')").await.contains("noted"));
     }
