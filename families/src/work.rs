@@ -54,16 +54,18 @@ impl Batches {
         lasts: Duration,
     ) -> Result<Vec<Lease>, BatchError> {
         let parameters: Parameters = &[(&most, Type::INT4), (&lasts.as_secs_f64(), Type::FLOAT8)];
-        let mut rows = self.call(transaction, "SELECT * FROM batch.claim($1, $2)", parameters).await?;
-        // Transactions that answer several leases then lock their batches in one order.
-        rows.sort_by_cached_key(|row| (lease_id(row), row.get::<_, i32>("line")));
-        let leased = |row: &Row| Leased { line: row.get("line"), body: row.get("body"), attempt: row.get("attempt") };
-        let lease = |rows: &[Row]| Lease {
-            id: lease_id(&rows[0]),
-            expires_at: rows[0].get("expires_at"),
-            requests: rows.iter().map(leased).collect(),
+        let sql = "SELECT batch_id, lease, expires_at, line, body, attempt FROM batch.claim($1, $2)";
+        let rows = self.call(transaction, sql, parameters).await?;
+        let lease = |rows: &[Row]| {
+            let leased = |row: &Row| Leased { line: row.get(3), body: row.get(4), attempt: row.get(5) };
+            let mut requests: Vec<_> = rows.iter().map(leased).collect();
+            requests.sort_by_key(|request| request.line);
+            Lease { id: lease_id(&rows[0]), expires_at: rows[0].get(2), requests }
         };
-        Ok(rows.chunk_by(|one, next| lease_id(one) == lease_id(next)).map(lease).collect())
+        let mut leases: Vec<_> = rows.chunk_by(|one, next| lease_id(one) == lease_id(next)).map(lease).collect();
+        // Transactions that answer several leases then lock their batches in one order.
+        leases.sort_by_key(|lease| lease.id);
+        Ok(leases)
     }
 
     /// Lets a lease on these lines last so long from now, and returns those that it still holds.
@@ -135,5 +137,5 @@ impl Batches {
 }
 
 fn lease_id(row: &Row) -> LeaseId {
-    LeaseId { batch: BatchId(row.get("batch_id")), number: row.get("lease") }
+    LeaseId { batch: BatchId(row.get(0)), number: row.get(1) }
 }

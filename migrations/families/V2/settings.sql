@@ -73,7 +73,7 @@ END $$;
 CREATE FUNCTION batch.now() RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    given text := current_setting('pgretire.now', true);
+    given text := coalesce(current_setting('pgretire.now', true), '');
 BEGIN
     IF given <> '' AND (batch.read_settings()).test_clock THEN
         RETURN given;
