@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use pgretire::{Engine, Error, FamilySpec, FoundTable, Problem, TableName};
+use pgretire::{Engine, Error, FamilySpec, FoundTable, Problem, TableName, Tables};
 
 use crate::config::{self, FamilyRule, Mistake, Source};
 
@@ -12,7 +12,9 @@ pub struct Found {
     /// The tables that a section names outright.
     outright: Vec<TableName>,
     /// For each rule.
-    tables: Vec<Vec<Result<FoundTable, Problem>>>,
+    rules: Vec<Tables>,
+    /// `None` if it has not been followed even once.
+    tables: Vec<Option<Vec<Result<FoundTable, Problem>>>>,
     failures: Vec<Option<Problem>>,
 }
 
@@ -24,6 +26,8 @@ pub struct Members {
     pub rule_of: BTreeMap<String, usize>,
     pub mistakes: Vec<Mistake>,
     pub warnings: Vec<Problem>,
+    /// The rules and the tables that the mistakes concern.
+    pub failing: Vec<String>,
 }
 
 impl Found {
@@ -35,14 +39,18 @@ impl Found {
         outright: &[String],
     ) -> pgretire::Result<Self> {
         let mut found = Self::default();
-        for (index, rule) in rules.iter().enumerate() {
-            let (tables, failure) = match engine.find_tables(&rule.tables).await {
-                Err(Error::Refused(problem)) => (self.tables.get(index).cloned().unwrap_or_default(), Some(problem)),
-                tables => (tables?, None),
+        for rule in rules {
+            let (mut tables, failure) = match engine.find_tables(&rule.tables).await {
+                Err(Error::Refused(problem)) => {
+                    let earlier = self.rules.iter().position(|earlier| *earlier == rule.tables);
+                    (earlier.and_then(|index| self.tables[index].clone()), Some(problem))
+                }
+                tables => (Some(tables?), None),
             };
-            found.tables.push(tables);
             // A query need not return its rows in any order.
-            found.tables[index].sort_by_cached_key(|row| format!("{row:?}"));
+            tables.iter_mut().for_each(|rows| rows.sort_by_cached_key(|row| format!("{row:?}")));
+            found.rules.push(rule.tables.clone());
+            found.tables.push(tables);
             found.failures.push(failure);
         }
         if !rules.is_empty() {
@@ -59,17 +67,27 @@ impl Found {
         };
         let mut matches: HashMap<&TableName, Vec<(usize, &Option<String>)>> = HashMap::new();
         for (index, (tables, failure)) in self.tables.iter().zip(&self.failures).enumerate() {
+            let (name, tables) = (rules[index].template.name(), tables.as_deref().unwrap_or_default());
+            if failure.is_some() || tables.iter().any(Result::is_err) {
+                members.failing.push(name.to_owned());
+            }
             let problems = tables.iter().filter_map(|row| row.as_ref().err()).chain(failure);
             members.mistakes.extend(problems.map(|problem| blame(index, problem.clone())));
             for found in tables.iter().flatten().filter(|found| !outright.contains(&found.table)) {
                 matches.entry(&found.table).or_default().push((index, &found.retention));
             }
             if tables.is_empty() && failure.is_none() {
-                let found = format!("the rule {} finds no table", rules[index].template.name());
+                let found = format!("the rule {name} finds no table");
                 members.warnings.push(Problem::new(found, format!("check its `{}`", rules[index].key)));
             }
         }
 
+        // It may cover a table of another rule too, with a longer retention.
+        let in_doubt = self.tables.contains(&None);
+        if in_doubt && !matches.is_empty() {
+            let found = "no rule retires anything while another cannot be followed";
+            members.warnings.push(Problem::new(found, "mend that rule"));
+        }
         let mut matches: Vec<_> = matches.into_iter().map(|(table, by)| (table.spelled(), by)).collect();
         matches.sort();
         for (name, mut by) in matches {
@@ -90,10 +108,13 @@ impl Found {
             };
             match spec {
                 Ok(spec) => {
-                    members.specs.push(spec);
+                    members.specs.push(if in_doubt { spec.retire(false) } else { spec });
                     members.rule_of.insert(name, index);
                 }
-                Err(problem) => members.mistakes.push(blame(index, of_family(&name, problem))),
+                Err(problem) => {
+                    members.mistakes.push(blame(index, of_family(&name, problem)));
+                    members.failing.push(name);
+                }
             }
         }
         members

@@ -103,18 +103,20 @@ impl Service {
     /// The service that takes this one's place, if the rules now find other tables.
     pub async fn rediscover(&self) -> Result<Option<Self>> {
         let found = self.found.look_again(&self.engine, &self.rules, &self.outright).await?;
-        if found == self.found {
-            return Ok(None);
-        }
+        (found != self.found).then(|| self.with_tables(found)).transpose()
+    }
+
+    fn with_tables(&self, found: Found) -> Result<Self> {
         let others = self.family_names.iter().filter(|name| !self.members.rule_of.contains_key(*name));
         let members = found.members(&self.rules, &others.map(String::as_str).collect(), &self.source);
-        Self::new(self.pool.clone(), self.file.clone(), found, members).map(Some)
+        Self::new(self.pool.clone(), self.file.clone(), found, members)
     }
 
     /// The service of another config file, on the same database.
     pub async fn reconfigured(&self, file: ConfigFile) -> Result<Self> {
         Config::parse(&file, &[])?.require_work().map_err(Mistakes::from)?;
-        Self::new(self.pool.clone(), file, Found::default(), Members::default())?.discover().await
+        let next = Self::new(self.pool.clone(), file, Found::default(), Members::default())?;
+        next.with_tables(self.found.look_again(&next.engine, &next.rules, &next.outright).await?)
     }
 
     fn new(pool: Pool, file: ConfigFile, found: Found, mut members: Members) -> Result<Self> {

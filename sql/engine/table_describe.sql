@@ -4,9 +4,10 @@ SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name,
        CASE WHEN a.attname IS NULL THEN pg_get_expr(p.partexprs, c.oid) END AS key_expression,
        -- An expression's columns, each filled in with an instant, if they are all dates or timestamps.
        CASE WHEN p.partexprs IS NOT NULL THEN (
-           SELECT CASE WHEN every(i.atttypid IN ('date'::regtype, 'timestamp'::regtype, 'timestamptz'::regtype))
-                  THEN string_agg(format('pgretire_edge::%s AS %I', i.atttypid::regtype, i.attname), ', ') END
-           FROM pg_depend d JOIN pg_attribute i ON i.attrelid = c.oid AND i.attnum = d.objsubid
+           SELECT CASE WHEN every(base IN ('date'::regtype, 'timestamp'::regtype, 'timestamptz'::regtype))
+                  THEN string_agg(format('pgretire_edge::%s AS %I', base::regtype, i.attname), ', ') END
+           FROM pg_depend d JOIN pg_attribute i ON i.attrelid = c.oid AND i.attnum = d.objsubid,
+           LATERAL (SELECT coalesce(nullif(typbasetype, 0), oid) FROM pg_type WHERE oid = i.atttypid) input (base)
            WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.refobjid = c.oid AND d.deptype = 'i'
        ) END AS key_inputs,
        format_type(k.oid, -1) AS key_type,

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use metrics::gauge;
+use pgretire::printable;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 use tracing::{error, info};
@@ -64,7 +66,16 @@ async fn work<T>(service: &Service, end: impl Future<Output = T>) -> Result<T> {
     let stopped = stopped.map(drop).shared();
     let sweeping = async { if service.has_sweeps { service.sweeper.run(stopped.clone()).await } else { Ok(()) } };
     let ending = end.inspect(|_| drop(stop)).map(Ok);
-    Ok(tokio::try_join!(service.engine.run(stopped.clone()), sweeping, ending)?.2)
+    // The engine has no family for these, so its alerts would not see them.
+    let report = |value: f64| {
+        for name in &service.members.failing {
+            gauge!("pgretire_family_failing", "family" => printable(name).into_owned()).set(value);
+        }
+    };
+    report(1.0);
+    let ended = tokio::try_join!(service.engine.run(stopped.clone()), sweeping, ending)?.2;
+    report(f64::NAN);
+    Ok(ended)
 }
 
 /// The daemon may well start before its database does.

@@ -49,6 +49,12 @@ impl PartitionKey {
         let conversion = (kind == KeyKind::Computed)
             .then(|| [ddl::key_to_time(to_time, key_type), ddl::time_to_key(from_time, key_type)]);
         let inputs = row.get::<_, Option<&str>>("key_inputs").filter(|_| kind.is_time());
+        if column.is_none() && kind.is_time() && inputs.is_none() {
+            let found =
+                format!("the key {sql} is not made of time columns alone, so nothing shows that it is a row's time");
+            let remedy = "if it is, say so with key = { to_time = \"$1\", from_time = \"$1\" }";
+            return Err(spec.wrong("key", found, remedy).into());
+        }
         let (name, lag_check) =
             (spec.key.map_or("`to_time`", Key::as_str), inputs.map(|it| ddl::first_lagging_edge(&sql, it)));
         Ok(Self { kind, sql, column, name, conversion, lag_check })
@@ -142,6 +148,15 @@ impl PartitionKey {
                 "set `key` to the unit that the column really counts in",
             )),
         }
+    }
+
+    /// The zone that an expression names, as the server prints it.
+    pub fn zone(&self) -> Option<&str> {
+        let after = ["AT TIME ZONE '", "timezone('"].into_iter().find_map(|start| self.sql.split_once(start))?.1;
+        after
+            .split('\'')
+            .next()
+            .filter(|zone| self.lag_check.is_some() && (zone.contains('/') || zone.eq_ignore_ascii_case("UTC")))
     }
 
     /// Whether only the bounds can show that the settings are wrong.

@@ -33,8 +33,8 @@ impl Calendar {
         let width = interval.period().approximate().as_secs();
         let gap = resume_at.map(|edge| now.since(edge.at).min(spec.kept_for())).unwrap_or_default();
         // Clock changes and short months can put edges on the other side of now, hence the spare ones.
-        let first = -((gap.as_secs() / width).min(MAX_BACKFILL) as i32) - 2;
-        let last = (ahead + 3 + (LONGEST_CLOCK_CHANGE / width) as u32) as i32;
+        let spare = (2 + LONGEST_CLOCK_CHANGE / width) as i32;
+        let (first, last) = (-((gap.as_secs() / width).min(MAX_BACKFILL) as i32) - spare, ahead as i32 + 1 + spare);
         let on_wall_clock = table.key.kind == KeyKind::WallClock;
         let elapsed = 3_600 % width == 0 && !on_wall_clock;
         let newest = taken.iter().map(|range| range.to.at).filter(|at| at.finite().is_some()).max();

@@ -62,7 +62,9 @@ async fn interval_zone_key_and_naming_are_inferred_and_the_output_runs_and_drops
     table(&site, "unnamed", instant, day, "_J", 1).await;
     table(&site, "counted", ["bigint", "1000000000 + n * 10000000"], day, "_J", 1).await;
     site.run(
-        "CREATE TABLE serial (id bigserial) PARTITION BY RANGE (id); CREATE TABLE plain (at date);
+        "CREATE TABLE zoned (at timestamptz) PARTITION BY RANGE (((at AT TIME ZONE 'Pacific/Honolulu')::date));
+         CREATE TABLE zoned_old PARTITION OF zoned FOR VALUES FROM ('2026-01-01') TO ('2026-01-02');
+         CREATE TABLE serial (id bigserial) PARTITION BY RANGE (id); CREATE TABLE plain (at date);
          CREATE TABLE \"odd\n\"\"\u{1b}'\" (at date) PARTITION BY RANGE (at); CREATE TABLE pair (a date, b date) PARTITION BY RANGE (a, b)",
     )
     .await;
@@ -78,6 +80,7 @@ async fn interval_zone_key_and_naming_are_inferred_and_the_output_runs_and_drops
         ("tens", &[r#"interval = "10 days""#, r#"key = "epoch_millis""#]),
         ("sixes", &[r#"interval = "6 hours""#, r#"key = "uuidv7""#, "{HH24}"]),
         ("numbered", &[r#"key = "yyyymmdd""#, r#"interval = "day""#]),
+        ("zoned", &["Pacific/Honolulu"]),
         ("on_demand", &["\ncreate = false", "application seems to make them"]),
         ("unnamed", &["\ncreate = false", "no pattern"]),
     ] {

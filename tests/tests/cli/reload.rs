@@ -82,3 +82,23 @@ async fn the_config_can_come_from_standard_input() {
     run(DAILY).await.exits(0);
     assert_eq!(site.days("t").await, RECENT);
 }
+
+#[tokio::test]
+async fn a_failing_query_keeps_its_tables_also_through_a_reload_and_a_refused_tenant_raises_the_alarm() {
+    let site = migrated(&[]).await;
+    add_tenant(&site, "tenant_1").await;
+    site.run("CREATE TABLE tenants AS VALUES ('tenant_1.events', '30 days'), ('public.t', '0')").await;
+    let query = "tables_from = 'SELECT column1, column2 AS retention FROM tenants'";
+    let config = TENANTS.replace("tables = 'tenant_*.events'", query) + PROMPT;
+    site.configure(&config);
+    let daemon = Daemon::start(&site, &LISTEN);
+    daemon.logs("events_m40 dropped").await;
+    daemon.serves("/metrics", "pgretire_family_failing{family=\"public.t\"} 1").await;
+
+    site.run("DROP TABLE tenants").await;
+    daemon.serves("/metrics", "pgretire_family_failing{family=\"tenants\"} 1").await;
+    site.configure(format!("{config}# edited"));
+    daemon.logs("new config file is in force").await;
+    site.run("CREATE TABLE tenant_1.late PARTITION OF tenant_1.events FOR VALUES FROM (day(-50)) TO (day(-49))").await;
+    daemon.logs("tenant_1.late dropped").await;
+}

@@ -190,3 +190,13 @@ async fn a_wrong_rule_or_default_is_refused_at_its_line() {
     }
     assert_eq!((rows(&site, ["tenant_1"]).await, site.days("t").await), ([3], RECENT.to_vec()));
 }
+
+#[tokio::test]
+async fn while_one_rule_cannot_be_followed_the_others_create_and_drop_nothing() {
+    let site = with_tenants(&["tenant_1"], &format!("{TENANTS}[families.special]\ntables_from = 'TABLE absent'")).await;
+    site.pgretire("run --once")
+        .await
+        .exits(1)
+        .says(&["no rule retires anything"])
+        .says(&["Created 5 partitions and dropped 0"]);
+}

@@ -108,3 +108,12 @@ async fn an_expression_that_files_rows_before_their_time_is_refused() {
         site.maintain().await.exits(0).says(&["Created 5"]);
     }
 }
+
+#[tokio::test]
+async fn an_expression_that_cannot_be_tried_is_refused_until_its_meaning_is_stated() {
+    let site = site("float8", "to_timestamp(k)", "extract(epoch FROM at)", &[], "").await;
+    site.pgretire("plan").await.exits(2).says(&["families.t.key", "not made of time columns alone"]);
+    site.configure(format!("{DAILY}key = {{ to_time = '$1', from_time = '$1' }}"));
+    site.maintain().await.exits(0).says(&["Created 5"]);
+    site.assert_settled().await;
+}

@@ -74,6 +74,13 @@ async fn short_intervals_stay_contiguous_through_both_changes_of_the_clocks() {
 }
 
 #[tokio::test]
+async fn a_first_run_may_come_just_after_the_clocks_have_changed() {
+    for now in [datetime!(2030-03-31 1:00 UTC), datetime!(2030-10-27 0:10 UTC)] {
+        assert_eq!(edges("timestamptz", "Europe/Berlin", "8 minutes", Some(1), "", &[now]).await.len(), 2);
+    }
+}
+
+#[tokio::test]
 async fn the_default_premake_covers_a_day() {
     for (interval, partitions) in [("30 minutes", 49), ("5 hours", 6), ("day", 5)] {
         assert_eq!(

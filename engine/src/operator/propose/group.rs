@@ -48,14 +48,16 @@ async fn join(
 ) -> Result<Vec<ProposedFamily>> {
     let sample = &members[..members.len().min(50)];
     let usual = sample.iter().max_by_key(|one| sample.iter().filter(|other| other.settings == one.settings).count());
-    let Some(usual) = usual.map(|family| family.settings.clone()) else { return Ok(members) };
+    let Some(mut usual) = usual.map(|family| family.settings.clone()) else { return Ok(members) };
     let all: HashSet<_> = members.iter().map(|family| family.tables[0].clone()).collect();
     let (mut common, mut others): (Vec<_>, Vec<_>) = members.into_iter().partition(|family| family.settings == usual);
     let (names_tables, rule) = match &parent {
         Some(parent) => (("partitions_of", parent.spelled()), Some(Tables::PartitionsOf(parent.spelled()))),
         None => {
             let pattern = pattern(&common);
-            (("tables", pattern.clone()), pattern.parse().ok().map(Tables::Matching))
+            // Without a common start, it would take any later table of that name.
+            let rule = pattern.parse().ok().filter(|_| !pattern.starts_with('*'));
+            (("tables", pattern), rule.map(Tables::Matching))
         }
     };
     if let Some(rule) = rule.filter(|_| common.len() >= FEWEST)
@@ -67,6 +69,7 @@ async fn join(
     {
         let tables = common.iter().flat_map(|family| family.tables.clone()).collect();
         let managed_in = common.iter().flat_map(|family| family.managed_in.clone()).collect();
+        usual.notes.push("Tables that match later get these settings too. Check that only tenants can.".to_owned());
         let name = parent.map(|parent| parent.name.as_str().to_owned()).unwrap_or_default();
         common = vec![ProposedFamily { name, names_tables, tables, settings: usual, managed_in }];
     }

@@ -132,10 +132,14 @@ impl<'a> Survey<'a> {
             key_expressions: settings.key_expressions.clone(),
             ..FamilySpec::existing("any", table.spelled())
         };
-        settings.time_zone.clone_from(&self.zones[0]);
+        let own_zone = Table::describe(self.session, &spec).await?.key.zone().map(str::to_owned);
+        settings.time_zone = own_zone.clone().unwrap_or_else(|| self.zones[0].clone());
         self.enter(&settings.time_zone).await?;
         let (described, ranges) = self.partitions(&spec).await?;
         self.holds_time = true;
+        if own_zone.is_some() {
+            return Ok(ranges);
+        }
         if described.key.kind == KeyKind::WallClock || settings.key == Some(Key::Yyyymmdd) {
             settings.notes.push(
                 "Its key has no zone. This is the database's: change it if the application writes in another."
