@@ -67,9 +67,7 @@ impl Connection {
             loop {
                 sleep(PING_INTERVAL).await;
                 // Only silence counts: the work meets any other failure itself.
-                if let Err(silent) = answered(limit, self.client.batch_execute("").map(Ok)).await {
-                    return Err(silent);
-                }
+                let _any_reply = answered(limit, self.client.batch_execute("").map(Ok)).await?;
             }
         };
         tokio::select! {
