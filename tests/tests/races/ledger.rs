@@ -114,6 +114,8 @@ impl Ledger {
             });
             if moves.iter().any(|other| other.xid == change.xid && other.week != change.week) {
                 tally.add_if(change.to == State::Retiring, "a group is fenced");
+                let needed = change.to == State::Retiring && model.needs().contains(&change.week);
+                tally.add_if(needed, "unfinished work is fenced with a group");
                 tally.add_if(change.to == State::Retired, "a group is dropped");
             }
             if change.to != State::Active {

@@ -111,6 +111,7 @@ async fn writers_that_never_admit_lose_no_unfinished_row() {
         "a row finds no partition",
         "a statement misses a week that is going",
         "a group is dropped",
+        "unfinished work is fenced with a group",
     ];
     explore(
         Events::new(Shape::Plain),
@@ -135,7 +136,8 @@ async fn writers_that_never_admit_lose_no_unfinished_row_with_a_grace() {
 
 #[tokio::test]
 async fn writers_that_never_admit_lose_no_unfinished_row_beside_a_default_partition() {
-    let windows = ["a row lands in the DEFAULT partition", "a group is dropped"];
+    let windows =
+        ["a row lands in the DEFAULT partition", "a group is dropped", "unfinished work is fenced with a group"];
     explore(
         Events::new(Shape::Default),
         table::histories(Shape::Default),

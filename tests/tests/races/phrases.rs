@@ -205,15 +205,15 @@ fn ambush<C: Vocabulary>(grace: bool) -> Phrase<C> {
     let at_every_step = || repeat(chain(vec![committed(C::probe()), one(Just(step(0)))]), 0..=3);
     let any_engine = one((0..ENGINES).prop_map(step));
     prop_oneof![
-            3 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0)))), at_every_step()]),
-    4 => chain(vec![headway(to_fence.clone()), inside(Pause::InCallback(1), risky()), at_every_step()]),
-            3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, repeat(risky(), 2..=3))]),
-            2 => chain(vec![headway(to_detach.clone()), weak_engine(), risky(), repeat(any_engine.clone(), 0..=1), at_every_step()]),
+        3 => chain(vec![headway(to_fence.clone()), straddle(C::risky(), one(Just(step(0)))), at_every_step()]),
+        4 => chain(vec![headway(to_fence.clone()), inside(Pause::InCallback(1), risky()), at_every_step()]),
+        3 => chain(vec![headway(to_fence), inside(Pause::BeforeCommit, repeat(risky(), 2..=3))]),
+        2 => chain(vec![headway(to_detach.clone()), weak_engine(), risky(), repeat(any_engine.clone(), 0..=1), at_every_step()]),
         2 => chain(vec![headway(to_detach.clone()), straddle(C::risky(), any_engine)]),
-            2 => chain(vec![headway(to_detach), prop_oneof![risky(), restore()].boxed()]),
-            2 => chain(vec![to_drop(), inside(Pause::BeforeCommit, hold())]),
-            2 => chain(vec![to_drop(), inside(Pause::InCallback(1), prop_oneof![risky(), hold()].boxed())]),
-        ]
+        2 => chain(vec![headway(to_detach), prop_oneof![risky(), restore()].boxed()]),
+        2 => chain(vec![to_drop(), inside(Pause::BeforeCommit, hold())]),
+        2 => chain(vec![to_drop(), inside(Pause::InCallback(1), prop_oneof![risky(), hold()].boxed())]),
+    ]
     .boxed()
 }
 
@@ -227,7 +227,9 @@ fn backlog<C: Vocabulary>() -> Phrase<C> {
         .prop_map(|(week, nth)| Op::RunOnce { engine: 0, pause: Pause::AtWeek { week, nth } }));
     let further = prop_oneof![3 => Just(Vec::new()), 1 => Just(vec![Op::ResumeUntilCommit { engine: 0 }])].boxed();
     let end = prop_oneof![4 => Just(Op::Resume { engine: 0 }), 1 => Just(Op::Kill { engine: 0 })];
+    let after_first_look = one(Just(Op::RunOnce { engine: 0, pause: Pause::AtWeek { week: 0, nth: 1 } }));
     let contest = prop_oneof![
+        4 => chain(vec![after_first_look, repeat(committed(C::risky()), 2..=2), one(Just(Op::Resume { engine: 0 }))]),
         8 => chain(vec![paused_run, further, repeat(intruder(), 1..=2), one(end)]),
         3 => straddle(C::risky(), run()),
         2 => chain(vec![intruder(), run()]),
