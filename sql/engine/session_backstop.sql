@@ -1,5 +1,5 @@
 -- Frees the application from the process `pgretire.worker` without a word from the client, for as long as
--- that process holds its lock 1885827590. It reads no pg_locks, which is slow when there are very many.
+-- that process holds its lock 1885827591. It reads no pg_locks, which is slow when there are very many.
 DO $$
 DECLARE
     worker integer := current_setting('pgretire.worker');
@@ -8,7 +8,7 @@ DECLARE
     naps bigint := 0;
     allowed interval;
 BEGIN
-    WHILE NOT pg_try_advisory_xact_lock_shared(1885827590, worker) LOOP
+    WHILE NOT pg_try_advisory_xact_lock_shared(1885827591, worker) LOOP
         -- Short naps, since the end of a detach waits for every older snapshot.
         PERFORM pg_sleep(0.002);
         COMMIT;
