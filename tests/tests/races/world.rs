@@ -272,9 +272,14 @@ const NEVER: Duration = Duration::from_secs(3_600);
 
 /// Returns the run's events as if they were a tick's.
 async fn run_once(engine: &Engine, patient: bool, retries: &AtomicBool) -> pgretire::Result<Tick> {
-    let mut tick = Tick::default();
+    let (mut tick, mut waits) = (Tick::default(), Vec::<pgretire::Event>::new());
     let run = engine.run_once(if patient { NEVER } else { Duration::ZERO }, |event| {
-        retries.store(patient && matches!(event.outcome, Outcome::Elsewhere | Outcome::Waiting(_)), Ordering::Relaxed);
+        // A wait is reported once, so it stands until there is news of the same family or bucket.
+        waits.retain(|wait| wait.family != event.family || wait.bucket.is_some() && wait.bucket != event.bucket);
+        if matches!(event.outcome, Outcome::Elsewhere | Outcome::Waiting(_)) {
+            waits.push(event.clone());
+        }
+        retries.store(patient && !waits.is_empty(), Ordering::Relaxed);
         tick.events.push(event.clone());
     });
     run.await?;
