@@ -85,7 +85,7 @@ async fn a_family_inside_another_is_refused_and_keeps_the_day_around_it() {
     assert!(site.exists("old_day").await);
 
     let refused = site.pgretire("plan").await;
-    let remedy = refused.stderr.split('`').find(|words| words.starts_with("DELETE")).expect(&refused.stderr);
-    site.run(remedy).await;
+    let remedy = refused.stderr.split('`').find_map(|words| words.strip_prefix("pgretire ")).expect(&refused.stderr);
+    site.pgretire(remedy).await.exits(0);
     site.pgretire("plan").await.exits(0);
 }
