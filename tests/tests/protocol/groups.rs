@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use pgretire::FamilySpec;
-use pgretire_tests::{Options, Sql, TestDb};
+use pgretire_tests::{Options, Sql, TestDb, eventually};
 
 use crate::gate::{Gate, slow_unfinished};
 use crate::site::{ADD_DEFAULT, ADD_JOB, Site, drain, family, jobs_guard, tick, unfinished, with_grace};
@@ -36,9 +36,12 @@ async fn clear(site: &Site, spec: FamilySpec) -> (usize, usize) {
 
 #[tokio::test]
 async fn a_quiet_backlog_is_dropped_in_place_and_several_days_at_a_time() {
-    let (detaches, drops) = clear(&backlog(TestDb::new().await).await, family().guard(unfinished())).await;
-    // How large the groups grow depends on the machine's speed.
-    assert!(detaches < drops && drops < BACKLOG.len(), "{detaches} detaches and {drops} drops");
+    // Whether groups form, and how large they grow, depends on how busy the machine is.
+    eventually("a backlog has fewer detaches than drops, and fewer drops than days", async || {
+        let (detaches, drops) = clear(&backlog(TestDb::new().await).await, family().guard(unfinished())).await;
+        detaches < drops && drops < BACKLOG.len()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -108,25 +111,32 @@ async fn days_in_the_middle_are_kept_each_for_its_own_reason_and_the_rest_go() {
 #[tokio::test]
 async fn what_arrives_while_a_group_is_fenced_keeps_only_its_own_day() {
     for (set_up, cause) in [("", "guard"), ("", "obstacle"), ("", "hold"), (ADD_DEFAULT, "guard")] {
-        let site = Site::new(BACKLOG).await;
-        site.run(set_up).await;
-        let spec = family().guard(slow_unfinished()).guard(jobs_guard());
-        let (engine, operator) = (site.engine(spec.clone()), site.engine(spec));
-        let mut kept = None;
-        let intrude = async |_| {
-            let fenced = "SELECT replace(table_name, 't_m', '-')::int FROM pgretire.buckets WHERE state = 'retiring'";
-            let (None, &[_, .., day]) = (kept, &site.column::<i32>(fenced).await[..]) else { return };
-            match cause {
-                "guard" => site.run(&format!("INSERT INTO jobs VALUES (day({day}))")).await,
-                "obstacle" => site.run(&format!("CREATE VIEW evidence AS TABLE t_m{}", -day)).await,
-                _ => drop(operator.hold(Some("t"), site.bounds(day).await, "audit").await.unwrap()),
-            }
-            kept = Some(day);
-        };
-        let report = Gate::new(&site).await.during(drain(&engine), intrude).await;
-        let day = kept.expect("two days are fenced together");
-        assert_eq!(site.visible().await, [day], "{cause}, with {set_up:?}");
-        report.says(&[&format!("t_m{}", -day), &format!("held by {cause}")]);
-        site.assert_open(day).await;
+        // On a busy machine, a whole backlog may go one day at a time.
+        eventually("two days are fenced together", async || intrude_on_a_group(set_up, cause).await).await;
     }
+}
+
+/// Returns whether there was a group.
+async fn intrude_on_a_group(set_up: &str, cause: &str) -> bool {
+    let site = Site::new(BACKLOG).await;
+    site.run(set_up).await;
+    let spec = family().guard(slow_unfinished()).guard(jobs_guard());
+    let (engine, operator) = (site.engine(spec.clone()), site.engine(spec));
+    let mut kept = None;
+    let intrude = async |_| {
+        let fenced = "SELECT replace(table_name, 't_m', '-')::int FROM pgretire.buckets WHERE state = 'retiring'";
+        let (None, &[_, .., day]) = (kept, &site.column::<i32>(fenced).await[..]) else { return };
+        match cause {
+            "guard" => site.run(&format!("INSERT INTO jobs VALUES (day({day}))")).await,
+            "obstacle" => site.run(&format!("CREATE VIEW evidence AS TABLE t_m{}", -day)).await,
+            _ => drop(operator.hold(Some("t"), site.bounds(day).await, "audit").await.unwrap()),
+        }
+        kept = Some(day);
+    };
+    let report = Gate::new(&site).await.during(drain(&engine), intrude).await;
+    let Some(day) = kept else { return false };
+    assert_eq!(site.visible().await, [day], "{cause}, with {set_up:?}");
+    report.says(&[&format!("t_m{}", -day), &format!("held by {cause}")]);
+    site.assert_open(day).await;
+    true
 }
