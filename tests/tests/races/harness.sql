@@ -37,8 +37,9 @@ CREATE FUNCTION harness.week(instant timestamptz) RETURNS bigint LANGUAGE sql IM
 RETURN floor(extract(epoch FROM instant - '2030-01-07 00:00+00') / 604800);
 
 -- Found by name and not through the registry, whether attached or not. A DEFAULT partition has no week.
+-- The name is the snapshot's: a regclass prints as a number once its table has been dropped.
 CREATE VIEW harness.tables AS
-SELECT f.name AS family, f.columns, c.oid, c.oid::regclass::text AS name,
+SELECT f.name AS family, f.columns, c.oid, format('%s.%I', parent.relnamespace::regnamespace, c.relname) AS name,
        harness.week(to_timestamp(substring(c.relname FROM '_p(\d{8})'), 'YYYYMMDD')) AS week,
        coalesce((SELECT CASE WHEN inhdetachpending THEN 'pending' ELSE 'attached' END
                  FROM pg_inherits WHERE inhrelid = c.oid), 'detached') AS placement,

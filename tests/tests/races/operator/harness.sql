@@ -3,7 +3,8 @@ CREATE SCHEMA harness;
 
 -- Every table that can hold a row, whether attached or not. A partition's bounds are on the wall clock.
 CREATE VIEW harness.tables AS
-SELECT c.oid, c.oid::regclass::text AS name, relname::text, coalesce(inhparent = to_regclass('t'), false) AS attached,
+SELECT c.oid, format('%s.%I', relnamespace::regnamespace, relname) AS name, relname::text,
+       coalesce(inhparent = to_regclass('t'), false) AS attached,
        substring(pg_get_expr(relpartbound, 0) FROM $$FROM \('(.*?)'$$)::timestamp AS lower,
        substring(pg_get_expr(relpartbound, 0) FROM $$TO \('(.*?)'$$)::timestamp AS upper
 FROM pg_class c LEFT JOIN pg_inherits ON inhrelid = c.oid
