@@ -12,7 +12,7 @@ demo:
 	cargo run --bin pgretire -- demo
 
 test:
-	@scripts/install postgresql openssl $(filter-out $(WITHOUT),pg_partman pgbouncer)
+	@scripts/install postgresql openssl minio-server duckdb-cli $(filter-out $(WITHOUT),pg_partman pgbouncer)
 	@scripts/build-released
 	cargo test --workspace --no-fail-fast -- $(addprefix --skip ,$(WITHOUT))
 	$(if $(WITHOUT),@echo 'Not run: the tests that need $(WITHOUT)')

@@ -16,7 +16,8 @@ Exit codes:
   1  failed or refused
   2  the command line or the config file is wrong; nothing was touched
   3  needs attention: still waiting at --timeout, stopped by the brake, a fault
-     found by `check`, `shorten` without --yes, or `restore` too late for a bucket";
+     found by `check`, `shorten` without --yes, `restore` too late for a bucket,
+     or a damaged export";
 
 /// Reads this process's arguments. Help, and most mistakes, end the process here.
 pub fn parse() -> Result<Cli, BadArgument> {
@@ -84,7 +85,11 @@ pub enum Command {
         /// The family, or a rule for all of its families
         family: String,
     },
-    /// Show what was created, dropped, held, released, shortened and approved, when and by whom
+    /// List the exports in the stores that the config file names; needs no database
+    Exports(Exports),
+    /// Load exported rows into a new plain table, verified
+    Import(Import),
+    /// Show what was created, exported, dropped, held, released, shortened and approved, when and by whom
     History(History),
     /// Take a family out of the registry, and leave its tables as they are
     Forget {
@@ -211,4 +216,37 @@ pub struct History {
     /// How many of the newest entries to show
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub limit: u32,
+}
+
+#[derive(Args)]
+pub struct Exports {
+    /// Only this family
+    pub family: Option<String>,
+    /// Read every file back, and compare it with its manifest
+    #[arg(long)]
+    pub verify: bool,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The family, as `exports` shows it
+    pub family: String,
+    /// The first instant to load, with its zone: 2026-03-01Z, 2026-03-01T09:30+01:00
+    #[arg(long, value_parser = typed::moment, value_name = "INSTANT")]
+    pub from: Moment,
+    /// The first instant after them
+    #[arg(long, value_parser = typed::moment, value_name = "INSTANT")]
+    pub before: Moment,
+    /// The table to create, as SQL would spell it
+    #[arg(long, value_name = "TABLE")]
+    pub into: String,
+    /// The database that the rows came from, where several share the store; may be repeated
+    #[arg(long, value_name = "DATABASE")]
+    pub source: Vec<String>,
+    /// An export to leave out; may be repeated
+    #[arg(long, value_name = "ID")]
+    pub skip: Vec<String>,
+    /// Use built-in types in place of this database's domains, enums and composites
+    #[arg(long)]
+    pub plain_types: bool,
 }

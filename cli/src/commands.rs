@@ -3,6 +3,7 @@
 mod approve;
 mod check;
 mod daemon;
+mod exports;
 mod forget;
 mod history;
 mod hold;
@@ -34,6 +35,8 @@ pub async fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Restore(args) => hold::restore(&global, &args).await,
         Command::Shorten(args) => shorten::run(&global, &args).await,
         Command::Approve { family } => approve::run(&global, &family).await,
+        Command::Exports(args) => exports::list(&global, &args).await,
+        Command::Import(args) => exports::import(&global, &args).await,
         Command::History(args) => history::run(&global, &args).await,
         Command::Forget { family } => forget::run(&global, &family).await,
         Command::Requeue(args) => requeue::run(&global, &args).await,

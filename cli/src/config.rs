@@ -1,6 +1,7 @@
 //! The config file. `docs/configuration.md` lists every key.
 
 mod batches;
+mod export;
 mod family;
 mod file;
 mod mistake;
@@ -12,6 +13,7 @@ use pgretire::{DeclaredSweep, FamilySpec, Problem, Settings, SweepSettings};
 use toml::de::DeTable;
 
 pub use batches::BatchService;
+use export::Stores;
 use family::Declared;
 pub use family::{FamilyRule, retention};
 pub use file::ConfigFile;
@@ -29,6 +31,7 @@ pub struct Config {
     pub rules: Vec<FamilyRule>,
     pub sweeps: Vec<DeclaredSweep>,
     pub batches: Option<BatchService>,
+    pub stores: Stores,
 }
 
 impl Config {
@@ -39,16 +42,16 @@ impl Config {
         source.index(&document);
 
         let root = Section::root(&source, &document);
-        let mut mistakes = Mistakes::default();
+        let (mut mistakes, stores) = (Mistakes::default(), Stores::default());
         mistakes.note(root.allow(&["families", "defaults", "batches", "sweeps", "engine", "sweeper"]));
         let engine = mistakes.note(root.section("engine", settings::engine)).flatten().unwrap_or_default();
         let sweeper = mistakes.note(root.section("sweeper", settings::sweeper)).flatten().unwrap_or_default();
-        let batches = mistakes.note(root.section("batches", batches::read)).flatten();
-        let built_in = batches.as_ref().map(|service| service.batches.specs()).unwrap_or_default();
+        let batches = mistakes.note(root.section("batches", |section| batches::read(section, &stores))).flatten();
+        let built_in = batches.as_ref().map(|service| service.specs.clone()).unwrap_or_default();
         let (mut families, mut rules) = (Vec::new(), Vec::new());
         // A mistake in the defaults would be repeated for every family.
         if let Some(defaults) = mistakes.note(root.section("defaults", family::defaults)) {
-            let read = |section: &Section<'_>| family::read(&section.with_defaults(defaults), &built_in);
+            let read = |section: &Section<'_>| family::read(&section.with_defaults(defaults), &built_in, &stores);
             for declared in root.named_sections("families", read, &mut mistakes) {
                 match declared {
                     Declared::Family(spec) => families.push(spec),
@@ -59,7 +62,7 @@ impl Config {
         families.extend(found.iter().cloned().chain(built_in));
         let sweeps = root.named_sections("sweeps", |section| sweep::read(section, &families), &mut mistakes);
         mistakes.into_result()?;
-        Ok(Self { source, engine, sweeper, families, rules, sweeps, batches })
+        Ok(Self { source, engine, sweeper, families, rules, sweeps, batches, stores })
     }
 
     /// Refuses a file with which every command would succeed at doing nothing.

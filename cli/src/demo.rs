@@ -7,6 +7,7 @@ use std::io::{Write, stdout};
 
 use anyhow::{Context, Result, bail};
 use pgretire::{BucketState, Held, Prospect, Status};
+use pgretire_export::Store;
 use pgretire_families::{BatchError, BatchId};
 
 use crate::server::{SUPERUSER, Server};
@@ -24,10 +25,13 @@ pub async fn run() -> Result<()> {
         "Two months of a batch service, played fast on a throwaway PostgreSQL server.\n\n\
          Each week a user uploads a file of {LINES} lines and runs a batch over it.\n\
          Inputs and results are stored in one partition a week. pgretire drops a week\n\
-         {RETENTION_DAYS} days after it ends, unless an unfinished batch still needs it.\n"
+         {RETENTION_DAYS} days after it ends, unless an unfinished batch still needs it. It first\n\
+         exports the week to Parquet, and reads that back.\n"
     )?;
     let server = tokio::task::spawn_blocking(Server::start).await??;
-    let service = Service::start(&server.url(SUPERUSER, SUPERUSER)).await?;
+    let folder = tempfile::tempdir()?;
+    let store = Store::open(&folder.path().to_string_lossy())?;
+    let service = Service::start(&server.url(SUPERUSER, SUPERUSER), store).await?;
 
     write!(stdout(), "{}", picture::heading())?;
     let mut batches = Vec::new();
@@ -44,9 +48,12 @@ pub async fn run() -> Result<()> {
     let status = service.status().await?;
     let buckets = status.families.iter().flat_map(|family| &family.buckets);
     let dropped = buckets.filter(|bucket| bucket.state == BucketState::Retired).count();
+    let imported = service.import(&status.families[0].name).await?;
+    let (rows, exports) = (imported.rows, imported.exports.len());
     writeln!(
         stdout(),
         "\n{dropped} partitions were dropped whole, none early and none from under a batch.\n\
+         An import has just brought {rows} results back from {exports} exports, verified.\n\
          To see what pgretire would do with a table of yours, run `pgretire plan`."
     )?;
     Ok(())
@@ -93,7 +100,7 @@ fn describe(before: &Status, after: &Status, today: usize) -> Vec<String> {
         match [before, after].map(|status| picture::prospect(&status.families[0], week)) {
             [Some(Prospect::Gone(_)), _] => {}
             [_, Some(Prospect::Gone(_))] if held => notes.push(format!("week {week} is dropped all the same")),
-            [_, Some(Prospect::Gone(_))] => notes.push(format!("week {week} is dropped")),
+            [_, Some(Prospect::Gone(_))] => notes.push(format!("week {week} is exported and dropped")),
             [_, Some(Prospect::Held(Held::Guard(words)))] => {
                 held = true;
                 let newly_due = picture::prospect(&after.families[0], week + 1) == Some(&Prospect::Young);

@@ -121,8 +121,8 @@ impl Service {
 
     fn new(pool: Pool, file: ConfigFile, found: Found, mut members: Members) -> Result<Self> {
         let config = Config::parse(&file, &std::mem::take(&mut members.specs))?;
-        let Config { source, engine, sweeper, families, rules, sweeps, batches } = config;
-        let (batches, objects) = batches.map(|BatchService { batches, objects }| (batches, objects)).unzip();
+        let Config { source, engine, sweeper, families, rules, sweeps, batches, .. } = config;
+        let (batches, objects) = batches.map(|BatchService { batches, objects, .. }| (batches, objects)).unzip();
         let (queue, folder) = objects.flatten().unzip();
         let folder = folder.filter(|_| queue.as_ref().is_some_and(|queue| queue.rules().enabled));
 

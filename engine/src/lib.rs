@@ -61,16 +61,16 @@ pub use async_trait::async_trait;
 pub use db::wait_for_database;
 pub use model::{
     Approval, Bounds, BoxError, Bucket, BucketRecord, BucketState, BucketStatus, Clock, Completion, ConfigError,
-    DatabaseError, Error, Event, Failure, FamilyOverview, FamilySpec, FamilyStatus, Fate, Finding, FindingKind,
+    DatabaseError, Error, Event, ExportRecord, ExportSource, Exporter, Failure, FamilyOverview, FamilySpec, FamilyStatus, Fate, Finding, FindingKind,
     FoundTable, Grace, Guard, Held, HistoryEntry, Hold, Ident, Interval, Key, KeyExpressions, Moment, OtherFamily,
     Outcome, Overview, PartitionName, Period, Placed, Problem, Proposal, ProposedFamily, ProposedSettings, Prospect,
     Result, Rule, Settings, Shortened, Stake, Status, Step, Summary, TableName, TablePattern, Tables, Tick, Tolerance,
-    Verdict, Wait, printable,
+    Verdict, Verified, Wait, printable,
 };
 #[cfg(feature = "object-store")]
 pub use outbox::DeleteObjects;
 pub use outbox::{Handler, Item, Queue, enqueue, requeue};
-pub use registry::{AdmitError, Migrated, Schema, admit, keep_until, try_admit};
+pub use registry::{AdmitError, Migrated, Schema, admit, database_id, keep_until, try_admit};
 pub use retire::{SqlGuard, Unfinished};
 pub use schedule::Engine;
 pub use sweep::{

@@ -2,6 +2,7 @@
 
 mod bucket;
 mod error;
+mod export;
 mod guard;
 mod history;
 mod interval;
@@ -22,6 +23,7 @@ mod tables;
 
 pub use bucket::*;
 pub use error::*;
+pub use export::*;
 pub use guard::*;
 pub use history::*;
 pub use interval::*;

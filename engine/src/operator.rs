@@ -2,6 +2,7 @@
 
 mod approve;
 mod check;
+mod exports;
 mod fleet;
 mod holds;
 mod propose;

@@ -3,6 +3,7 @@
 mod admit;
 pub(crate) mod buckets;
 mod due;
+pub(crate) mod exports;
 pub(crate) mod families;
 pub(crate) mod history;
 pub(crate) mod holds;
@@ -12,6 +13,7 @@ mod survey;
 
 pub use admit::{AdmitError, admit, keep_until, try_admit};
 pub(crate) use due::LiveBucket;
+pub use exports::database_id;
 pub(crate) use observed::{Observed, Placement, Stage, Trouble, TroubleKind};
 pub use schema::{Migrated, Schema};
 pub(crate) use survey::{Caution, FamilyRow, Signature, Survey};

@@ -12,6 +12,8 @@ mod confirm;
 mod decide;
 mod detach;
 mod drop;
+mod expire;
+mod export;
 mod group;
 mod pick;
 mod restore;
@@ -22,6 +24,8 @@ pub(crate) use self::ask::reads_parent;
 pub(crate) use self::brake::Brake;
 pub(crate) use self::candidate::{Answer, Candidate, Confirmation};
 pub(crate) use self::decide::{Next, decide};
+pub(crate) use self::expire::delete_expired;
+pub(crate) use self::export::{discard_needless, export};
 pub(crate) use self::group::{GroupSize, may_join_group, retire_group};
 pub(crate) use self::pick::assess;
 pub(crate) use self::sql_guards::prepare;
@@ -38,6 +42,9 @@ pub(crate) async fn take_step(
     candidate: &mut Candidate,
     budget: &mut LockBudget,
 ) -> StepResult<Option<Outcome>> {
+    if matches!(next, Next::Detach | Next::Drop) {
+        export::require_files(cx, candidate, budget).await?;
+    }
     let alone = std::slice::from_mut(candidate);
     let outcome = match next {
         Next::Claim => {
@@ -54,7 +61,8 @@ pub(crate) async fn take_step(
         }
         Next::Restore(_) => restore::restore(cx, candidate, budget).await.map(|()| Outcome::Restored)?,
         Next::Unseal => return unseal::unseal(cx, candidate, next, budget).await.map(|()| None),
-        Next::Nothing | Next::Keep(_) => return Err(Stop::Changed),
+        // An export runs beside the visit, as a job of its own.
+        Next::Export | Next::Nothing | Next::Keep(_) => return Err(Stop::Changed),
     };
     // A table that someone else detached has only lost its fence.
     Ok((candidate.seen.placement != Placement::DetachedByHand).then_some(outcome))

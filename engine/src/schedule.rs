@@ -1,7 +1,9 @@
 //! The one scheduler behind `tick`, `run` and the command, and the visits to a family that it starts.
 
 mod engine;
+mod exports;
 mod family;
+mod job;
 mod log;
 mod retirements;
 mod run;

@@ -11,6 +11,11 @@ pub(crate) fn describe() {
     describe_counter!("pgretire_buckets_created_total", "Partitions created");
     describe_counter!("pgretire_buckets_retired_total", "Partitions dropped");
     describe_counter!("pgretire_buckets_restored_total", "Fences lifted");
+    describe_counter!("pgretire_exports_total", "Exports written and verified");
+    describe_counter!("pgretire_exported_rows_total", "Rows in those exports");
+    describe_counter!("pgretire_exported_bytes_total", "Size of those exports");
+    describe_counter!("pgretire_exports_deleted_total", "Exports deleted after their retention");
+    describe_histogram!("pgretire_export_seconds", "Duration of each export, with its read-back");
     describe_counter!("pgretire_failures_total", "Steps that failed");
     describe_counter!("pgretire_waits_total", "Ticks that found other transactions in a step's way");
     describe_histogram!("pgretire_step_seconds", "Duration of each try at a step");
@@ -36,6 +41,12 @@ pub(crate) fn count(family: &str, outcome: &Outcome) {
         Outcome::Created => counter!("pgretire_buckets_created_total", "family" => family),
         Outcome::Retired => counter!("pgretire_buckets_retired_total", "family" => family),
         Outcome::Restored => counter!("pgretire_buckets_restored_total", "family" => family),
+        Outcome::Exported(export) => {
+            counter!("pgretire_exported_rows_total", "family" => family.clone()).increment(export.rows.unsigned_abs());
+            counter!("pgretire_exported_bytes_total", "family" => family.clone()).increment(export.bytes.unsigned_abs());
+            counter!("pgretire_exports_total", "family" => family)
+        }
+        Outcome::ExportDeleted => counter!("pgretire_exports_deleted_total", "family" => family),
         Outcome::Failed(failure) => {
             counter!("pgretire_failures_total", "family" => family, "step" => failure.step.as_str())
         }
@@ -62,6 +73,10 @@ pub(crate) fn log(event: &Event) {
 
 pub(crate) fn step_took(step: Step, duration: Duration) {
     histogram!("pgretire_step_seconds", "step" => step.as_str()).record(duration);
+}
+
+pub(crate) fn export_took(family: &str, duration: Duration) {
+    histogram!("pgretire_export_seconds", "family" => label(family)).record(duration);
 }
 
 pub(crate) fn stalled(duration: Duration) {

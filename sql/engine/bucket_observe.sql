@@ -8,7 +8,7 @@ SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::
         WHERE (h.family = b.family OR h.family IS NULL) AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
         ORDER BY h.id LIMIT 1) AS hold,
        b.table_schema, b.table_name, c.schema, c.name, c.is_partition, c.clause = b.bound_clause AS same_bounds,
-       i.pending, i.fingerprint,
+       i.pending, i.fingerprint, e.id AS export_id, e.key AS export_key, e.stamp AS export_stamp, e.rows AS export_rows,
        (SELECT oid FROM pg_constraint WHERE conrelid = b.relation AND contypid = 0 AND conname = 'pgretire_bucket_retiring') AS seal,
        -- LIKE copies these two constraints as validated ones.
        n.stage IS NOT NULL AND (b.relation = n.staged_oid OR EXISTS (
@@ -34,4 +34,8 @@ LEFT JOIN LATERAL (
     SELECT inhdetachpending AS pending, hashoid(inhrelid) # hashtext(xmin::text) AS fingerprint
     FROM pg_inherits WHERE inhrelid = b.relation AND inhparent::bigint = $2::oid::bigint OFFSET 0
 ) i ON true
+LEFT JOIN LATERAL (
+    SELECT * FROM pgretire.exports
+    WHERE bucket_id = b.id AND CASE WHEN state = 'verified' THEN contents = pgretire.contents_of(b.relation) END LIMIT 1
+) e ON true
 ORDER BY wanted.position

@@ -4,6 +4,8 @@ WITH closed AS (
     SET state = 'retired', retired_at = $2, fate = $5,
         table_schema = ($3::text[])[array_position($1, id)], table_name = ($4::text[])[array_position($1, id)]
     WHERE id = ANY ($1::integer[]) RETURNING *
+), kept AS (
+    UPDATE pgretire.exports SET state = 'kept' WHERE bucket_id = ANY ($1) AND state = 'verified'
 )
 INSERT INTO pgretire.history_entries (at, family, event, table_schema, table_name, lower_bound, upper_bound)
 SELECT retired_at, family, fate, table_schema, table_name, lower_bound, upper_bound FROM closed ORDER BY lower_bound

@@ -1,4 +1,4 @@
-//! Running the `pgretire` command.
+//! Running the `pgretire` command, and the programs that the tests check it with.
 
 use std::env;
 use std::path::PathBuf;
@@ -27,4 +27,13 @@ pub fn without_pg_environment(mut command: Command) -> Command {
     command.env_remove("DATABASE_URL").env_remove("RUST_LOG");
     command.env("PGPASSFILE", "/nonexistent");
     command
+}
+
+/// A program where `scripts/install` puts its package, or else on the `PATH`.
+pub fn installed(package: &str, program: &str) -> PathBuf {
+    let roots = [PathBuf::from("/opt/pgretire"), env::home_dir().unwrap_or_default().join(".cache/pgretire")];
+    let folders = roots.into_iter().map(|root| root.join(package).join("bin"));
+    let mut candidates = folders.chain(env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>());
+    let found = candidates.find_map(|folder| Some(folder.join(program)).filter(|path| path.is_file()));
+    found.unwrap_or_else(|| panic!("{program} is missing; `scripts/install {package}` installs it"))
 }

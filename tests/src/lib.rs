@@ -21,7 +21,7 @@ pub mod cli {
     pub(crate) mod server;
 }
 
-pub use binary::{binary, pgretire, without_pg_environment};
+pub use binary::{binary, installed, pgretire, without_pg_environment};
 pub use cli::server::{Binaries, SUPERUSER, Server};
 pub use database::TestDb;
 pub use deployment::{DAILY, Deployment, RECENT, Ran, daily};

@@ -29,6 +29,10 @@ fn row(entry: &HistoryEntry) -> [String; 7] {
         printable(&entry.event).into_owned(),
         bound(|bounds| bounds.lower),
         bound(|bounds| bounds.upper),
-        entry.table.as_ref().map_or_else(|| text(&entry.detail), |table| table.label()),
+        match (&entry.table, &entry.detail) {
+            (Some(table), Some(detail)) => format!("{}: {}", table.label(), printable(detail)),
+            (Some(table), None) => table.label(),
+            (None, detail) => text(detail),
+        },
     ]
 }

@@ -38,10 +38,10 @@ pub async fn run(global: &Global, args: &Run) -> Result<Exit> {
     if !global.json {
         print_what_remains(&summary, &sweeps)?;
     }
-    let Summary { created, retired, remaining, standby, .. } = &summary;
+    let Summary { created, exported, retired, remaining, standby, .. } = &summary;
     let report = json!({
-        "complete": exit == Exit::Done, "standby": standby, "created": created, "retired": retired,
-        "changes": changes, "remaining": remaining, "sweeps": sweeps,
+        "complete": exit == Exit::Done, "standby": standby, "created": created, "exported": exported,
+        "retired": retired, "changes": changes, "remaining": remaining, "sweeps": sweeps,
     });
     output::show(global, &report, || totals(&summary))?;
     Ok(exit)
@@ -70,7 +70,7 @@ fn follow(news: mpsc::Receiver<News>, quiet: bool) -> Result<Vec<Event>> {
                 progress.say(format!("{dropped} dropped; {}", events::line(&event)));
                 if matches!(
                     event.outcome,
-                    Outcome::Created | Outcome::GraceBegan | Outcome::Restored | Outcome::Retired | Outcome::Closed(_)
+                    Outcome::Created | Outcome::Exported(_) | Outcome::ExportDeleted | Outcome::GraceBegan | Outcome::Restored | Outcome::Retired | Outcome::Closed(_)
                 ) {
                     if !quiet {
                         progress.above(|| output::print(&format!("{event}\n")))?;
@@ -120,7 +120,8 @@ fn totals(summary: &Summary) -> String {
         return "The server is a standby, so nothing was done.\n".to_owned();
     }
     let remaining = summary.remaining.iter().filter(|event| !matches!(event.outcome, Outcome::Notice(_)));
-    let mut line = format!("Created {} and dropped {}", count(summary.created, "partition"), summary.retired);
+    let exported = if summary.exported > 0 { format!(", exported {}", summary.exported) } else { String::new() };
+    let mut line = format!("Created {}{exported} and dropped {}", count(summary.created, "partition"), summary.retired);
     let word = |event: &Event| match event.outcome {
         Outcome::Held(_) => "kept",
         Outcome::Failed(_) => "failed",

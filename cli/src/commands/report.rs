@@ -1,7 +1,7 @@
 //! `plan` and `status`.
 
 use anyhow::Result;
-use pgretire::{Backlog, Moment, OtherFamily, Problem, Status, Tolerance, printable};
+use pgretire::{Backlog, Moment, OtherFamily, Problem, Prospect, Status, Tolerance, printable};
 use serde::Serialize;
 
 use crate::args::{Global, Listing};
@@ -30,8 +30,10 @@ pub async fn plan(global: &Global, args: &Listing) -> Result<Exit> {
     }
     output::show(global, &report, || report.describe(args, forecast(&report.status, &report.sweeps)))?;
     // A run would fail on these, which is what a plan is asked to foresee.
-    let fails =
-        report.status.families.iter().any(|family| family.refused.is_some() || !family.cannot_create.is_empty());
+    let fails = report.status.families.iter().any(|family| {
+        let exports = family.buckets.iter().any(|bucket| bucket.prospect == Prospect::Goes && !bucket.enters_grace);
+        family.refused.is_some() || !family.cannot_create.is_empty() || (exports && family.cannot_export.is_some())
+    });
     Ok(if fails || !service.members.mistakes.is_empty() { Exit::Failed } else { Exit::Done })
 }
 

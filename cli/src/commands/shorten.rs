@@ -44,9 +44,10 @@ fn describe(buckets: &[Shortened], applied: bool) -> String {
     if buckets.is_empty() {
         return "No bucket is promised for longer than the config file says.\n".to_owned();
     }
-    let rows = buckets.iter().map(|Shortened { bucket, was, becomes, due_now, .. }| {
+    let rows = buckets.iter().map(|Shortened { bucket, export, was, becomes, due_now, .. }| {
         let note = if *due_now { "due now" } else { "" };
-        [bucket.table.label(), instant(*was), instant(*becomes), note.to_owned()]
+        let what = if *export { "the export of " } else { "" };
+        [format!("{what}{}", bucket.table.label()), instant(*was), instant(*becomes), note.to_owned()]
     });
     let (all, due) = (count(buckets.len(), "bucket"), buckets.iter().filter(|bucket| bucket.due_now).count());
     let verdict = match applied {

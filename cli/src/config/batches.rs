@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use pgretire::{Problem, Queue, Sweep};
+use pgretire::{FamilySpec, Problem, Queue, Sweep};
 use pgretire_families::{BatchConfig, Batches, OwnTables};
 
+use super::Stores;
 use super::section::{Result, Section};
 use crate::folder::Folder;
 
@@ -15,6 +16,8 @@ const KEYS: &[&str] = &[
     "retire_templates",
     "brake",
     "premake",
+    "export",
+    "export_retention",
     "archive_after",
     "erase_after",
     "recount_every",
@@ -26,10 +29,11 @@ const KEYS: &[&str] = &[
 /// The batch families, and where their stored objects are deleted.
 pub struct BatchService {
     pub batches: Batches,
+    pub specs: Vec<FamilySpec>,
     pub objects: Option<(Queue, PathBuf)>,
 }
 
-pub(super) fn read(section: &Section<'_>) -> Result<BatchService> {
+pub(super) fn read(section: &Section<'_>, stores: &Stores) -> Result<BatchService> {
     section.allow(KEYS)?;
     let mut config = BatchConfig::new(section.required("max_expiry_seconds", "2592000", |section, key| {
         section.number(key, "a number of seconds, at most 100 years")
@@ -46,7 +50,9 @@ pub(super) fn read(section: &Section<'_>) -> Result<BatchService> {
     config.own_tables = section.section("own_tables", own_tables)?;
     let batches = Batches::new(config).map_err(|error| section.place(error))?;
     let objects = section.section("objects", |section| objects(section, batches.objects_queue()))?;
-    Ok(BatchService { batches, objects })
+    let specs = batches.specs().into_iter().map(|spec| stores.apply(section, spec)).collect::<Result<Vec<_>>>()?;
+    specs.iter().try_for_each(FamilySpec::check).map_err(|error| section.place(error))?;
+    Ok(BatchService { batches, specs, objects })
 }
 
 /// The remedy for a key that sets a retention of its own. Passing over one would delete earlier than

@@ -3,6 +3,7 @@
 use pgretire::{FamilySpec, Interval, KeyExpressions, Period, Problem, SqlGuard, Tables, Unfinished};
 use toml::de::{DeTable, DeValue};
 
+use super::Stores;
 use super::section::{Result, Section};
 
 /// The keys that may stand in `[defaults]` too.
@@ -18,6 +19,8 @@ const SETTINGS: &[&str] = &[
     "time_zone",
     "grace",
     "grace_schema",
+    "export",
+    "export_retention",
     "unfinished",
     "guard",
 ];
@@ -42,10 +45,10 @@ pub struct FamilyRule {
 
 pub(super) fn defaults<'a>(section: &Section<'a>) -> Result<&'a DeTable<'a>> {
     section.allow(SETTINGS)?;
-    settings(section, "").map(|_| section.table)
+    Stores::default().apply(section, settings(section, "")?).map(|_| section.table)
 }
 
-pub(super) fn read(section: &Section<'_>, built_in: &[FamilySpec]) -> Result<Declared> {
+pub(super) fn read(section: &Section<'_>, built_in: &[FamilySpec], stores: &Stores) -> Result<Declared> {
     section.allow(&[&["table"], SETTINGS, &RULES].concat())?;
     if built_in.iter().any(|spec| spec.name() == section.name()) {
         return Err(section.wrong("name", Problem::new("[batches] has a family of this name", "choose another")));
@@ -62,7 +65,7 @@ pub(super) fn read(section: &Section<'_>, built_in: &[FamilySpec]) -> Result<Dec
     if key != "tables_from" {
         section.required("retention", "\"30 days\"", |section, key| section.parsed_by(key, retention))?;
     }
-    let template = settings(section, text)?;
+    let template = stores.apply(section, settings(section, text)?)?;
     template.check().map_err(|error| section.place(error))?;
     let tables = match key {
         "table" => return Ok(Declared::Family(template)),

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use deadpool_postgres::{Manager, Object, Pool};
-use pgretire::{Clock, Engine, Schema, Settings, Status, SweepSettings, Sweeper};
+use pgretire::{Bounds, Clock, Engine, Schema, Settings, Status, SweepSettings, Sweeper};
+use pgretire_export::{Import, Imported, Store};
 use pgretire_families::{Answer, BatchConfig, BatchError, BatchId, Batches, Page, Upload};
 use time::OffsetDateTime;
 use time::macros::datetime;
@@ -25,10 +26,11 @@ pub(super) struct Service {
     batches: Batches,
     engine: Engine,
     sweeper: Sweeper,
+    store: Store,
 }
 
 impl Service {
-    pub async fn start(url: &str) -> Result<Self> {
+    pub async fn start(url: &str, store: Store) -> Result<Self> {
         let pool = Pool::builder(Manager::new(url.parse()?, NoTls)).max_size(8).build()?;
         let clock = Clock::manual(wednesday(1));
         let mut config = BatchConfig::new(RETENTION_DAYS * 86_400);
@@ -42,12 +44,13 @@ impl Service {
 
         let mut settings = Settings::default();
         settings.clock = clock.clone();
-        let engine = Engine::new(pool.clone(), batches.specs(), settings)?;
+        let specs = batches.specs().into_iter().map(|spec| spec.export(store.clone()));
+        let engine = Engine::new(pool.clone(), specs.collect(), settings)?;
         let mut settings = SweepSettings::default();
         settings.clock = clock.clone();
         let sweeper = Sweeper::new(pool.clone(), batches.sweeps(), settings)?;
         engine.create_ahead().await?;
-        Ok(Self { pool, clock, batches, engine, sweeper })
+        Ok(Self { pool, clock, batches, engine, sweeper, store })
     }
 
     pub fn pass_a_week(&self) {
@@ -100,6 +103,12 @@ impl Service {
         let transaction = client.transaction().await?;
         self.batches.retry(&transaction, batch).await?;
         Ok(transaction.commit().await?)
+    }
+
+    /// Loads all that the family has exported into a new table.
+    pub async fn import(&self, family: &str) -> Result<Imported> {
+        let (mut client, import) = (self.client().await?, Import::new(family, Bounds::ALL, "old_results"));
+        Ok(self.store.import(&mut client, &import, |_, _| {}).await?)
     }
 
     async fn client(&self) -> Result<Object, pgretire::Error> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pgretire::{BucketStatus, FamilyStatus, Fate, Held, Moment, Prospect, Status, printable};
 
 use super::fold::{Folded, fold, same_reason};
-use super::words::{instant, size, span};
+use super::words::{count, instant, size, span};
 use super::{holds, table, timeline};
 
 pub const STANDBY: &str = "The server is a standby: a run does nothing here.\n";
@@ -52,13 +52,21 @@ fn heading(family: &FamilyStatus, now: Moment) -> String {
             if family.missing_rules.contains(rule) { " (not in the config file)" } else { "" }
         )
     });
-    format!("{rules}  {coverage}; {ticked}\n{}", in_force.collect::<String>())
+    format!("{rules}  {coverage}; {ticked}\n{}{}", in_force.collect::<String>(), exports(family))
+}
+
+fn exports(family: &FamilyStatus) -> String {
+    if family.export.is_none() {
+        return String::new();
+    }
+    let retention = family.export_retention.map_or("for ever".to_owned(), |period| period.to_string());
+    format!("  {} ({}), kept {retention}\n", count(family.exports, "export"), size(family.exported_bytes))
 }
 
 fn buckets(family: &FamilyStatus, all: bool) -> String {
     let existing = fold(&family.buckets, |a, b| !all && alike(a, b)).into_iter().map(|folded| match folded {
-        Folded::One(bucket) => (bucket.bounds, row(bucket)),
-        Folded::More(run) => (run[0].bounds, folded_row(run)),
+        Folded::One(bucket) => (bucket.bounds, row(family, bucket)),
+        Folded::More(run) => (run[0].bounds, folded_row(family, run)),
     });
     let missing = family.to_create.chunk_by(|a, b| !all && a.upper == b.lower).map(|run| {
         let (from, before) = (instant(run[0].lower), instant(run[run.len() - 1].upper));
@@ -78,15 +86,16 @@ fn alike(a: &BucketStatus, b: &BucketStatus) -> bool {
         (first, second) => first == second,
     };
     same_prospect
-        && (a.state, a.fate, a.enters_grace) == (b.state, b.fate, b.enters_grace)
+        && (a.state, a.fate, a.enters_grace, a.export.is_some()) == (b.state, b.fate, b.enters_grace, b.export.is_some())
         && a.bounds.upper == b.bounds.lower
 }
 
-fn row(bucket: &BucketStatus) -> [String; 7] {
+fn row(family: &FamilyStatus, bucket: &BucketStatus) -> [String; 7] {
     let reason = match &bucket.prospect {
         Prospect::Goes => match bucket.fate {
             Some(fate) => format!("{fate}; the next run closes its bucket"),
             None if bucket.enters_grace => "detached at the next run, and kept for its grace".to_owned(),
+            None if family.export.is_some() && bucket.export.is_none() => "exported and dropped at the next run".to_owned(),
             None => "dropped at the next run".to_owned(),
         },
         Prospect::Held(Held::Brake(_)) => "kept: the brake waits for `pgretire approve`".to_owned(),
@@ -95,6 +104,7 @@ fn row(bucket: &BucketStatus) -> [String; 7] {
             format!("{}, for {}", printable(cause), span(Duration::from_secs(*seconds)))
         }
         Prospect::Gone(at) => match bucket.fate.unwrap_or(Fate::Dropped) {
+            Fate::Dropped if let Some(export) = &bucket.export => format!("dropped {}; exported: {export}", instant(*at)),
             Fate::Dropped => format!("dropped {}", instant(*at)),
             fate => format!("{fate}; closed {}", instant(*at)),
         },
@@ -106,8 +116,8 @@ fn row(bucket: &BucketStatus) -> [String; 7] {
     [bucket.table.label(), from, before, bucket.state.as_str().to_owned(), size, due, reason]
 }
 
-fn folded_row(run: &[BucketStatus]) -> [String; 7] {
-    let [_, from, _, state, _, _, reason] = row(&run[0]);
+fn folded_row(family: &FamilyStatus, run: &[BucketStatus]) -> [String; 7] {
+    let [_, from, _, state, _, _, reason] = row(family, &run[0]);
     let before = instant(run[run.len() - 1].bounds.upper);
     let size = run.iter().filter_map(|bucket| bucket.bytes).reduce(|a, b| a + b).map(size).unwrap_or_default();
     let reason = if reason.is_empty() { reason } else { "likewise".to_owned() };
@@ -117,5 +127,6 @@ fn folded_row(run: &[BucketStatus]) -> [String; 7] {
 fn warnings(family: &FamilyStatus) -> String {
     let disagreements =
         family.disagreements.iter().chain(&family.cannot_create).map(|problem| format!("  fault: {problem}\n"));
-    disagreements.chain(family.notices.iter().map(|problem| format!("  warning: {problem}\n"))).collect()
+    let store = family.cannot_export.iter().map(|cause| format!("  fault: nothing can be exported: {}\n", printable(cause)));
+    disagreements.chain(store).chain(family.notices.iter().map(|problem| format!("  warning: {problem}\n"))).collect()
 }

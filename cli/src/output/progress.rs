@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::words::size;
+
 const REDRAW: Duration = Duration::from_millis(120);
 
 /// A line on standard error that disappears when this is dropped.
@@ -27,6 +29,10 @@ impl Progress {
 
     pub fn say(&self, doing: String) {
         self.0.set_message(doing);
+    }
+
+    pub fn say_share(&self, doing: &str, bytes: u64, total: u64) {
+        self.say(format!("{doing}: {} of {}", size(bytes as i64), size(total as i64)));
     }
 
     /// Keeps the line out of the way of other output.

@@ -8,7 +8,7 @@ pub fn render<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = 
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (column, title) in table.column_iter_mut().zip(header) {
         column.set_padding((2, 0));
-        if ["size", "backlog"].contains(&title) {
+        if ["size", "backlog", "rows"].contains(&title) {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }

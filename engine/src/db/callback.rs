@@ -1,4 +1,4 @@
-//! Running code that is not ours: guards, completion steps, and reads of the user's rows.
+//! Running code that is not ours: guards, completion steps, exports, and reads of the user's rows.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
@@ -38,6 +38,16 @@ impl Session {
             self.run("RELEASE callback").await?;
         }
         Ok(result)
+    }
+
+    /// Runs `work`, which has no time limit and may fail while the server is still sending rows.
+    pub async fn streaming<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let caught = self.in_order(AssertUnwindSafe(work).catch_unwind()).await;
+        let result = caught.unwrap_or_else(|_| Err(Error::Failed("it panicked".to_owned())));
+        if result.is_err() {
+            self.interrupt().await?;
+        }
+        result
     }
 
     /// Runs a query that returns one boolean.

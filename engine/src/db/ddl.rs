@@ -31,7 +31,34 @@ pub(crate) fn seal(table: &TableName) -> String {
 }
 
 pub(crate) fn unseal(table: &TableName) -> String {
-    format!("ALTER TABLE {table} DROP CONSTRAINT pgretire_bucket_retiring")
+    format!(
+        "ALTER TABLE {table} DROP CONSTRAINT pgretire_bucket_retiring; DROP TRIGGER IF EXISTS pgretire_export ON {table}"
+    )
+}
+
+/// `ALWAYS`, since a subscription's deletions make an export stale too.
+pub(crate) fn note_deletions(table: &TableName) -> String {
+    format!(
+        "CREATE OR REPLACE TRIGGER pgretire_export AFTER DELETE ON {table} \
+         FOR EACH ROW EXECUTE FUNCTION pgretire.note_deletion(); \
+         ALTER TABLE {table} ENABLE ALWAYS TRIGGER pgretire_export"
+    )
+}
+
+/// Fails unless the export, which the drop has marked as kept, still has what the locked table has.
+pub(crate) fn require_export(id: i64, table: u32) -> String {
+    format!(
+        "SELECT pgretire.require((SELECT state = 'kept' AND contents = pgretire.contents_of({table}::oid) \
+         FROM pgretire.exports WHERE id = {id}), 'its export no longer matches it')"
+    )
+}
+
+pub(crate) fn has_row_count(table: &TableName, rows: i64) -> String {
+    format!("SELECT count(*) = {rows} FROM {table}")
+}
+
+pub(crate) fn lock_for_reading(table: &TableName) -> String {
+    format!("LOCK TABLE {table} IN ACCESS SHARE MODE")
 }
 
 /// Shows a detached table without a seal to be pgretire's, also after a dump and restore.

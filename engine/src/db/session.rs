@@ -65,6 +65,11 @@ impl Session {
         self.backstop.want(max_stall).await;
     }
 
+    /// Ends the backstop before the session's other locks.
+    pub async fn end_backstop(&self) -> Result<()> {
+        self.worker.run("SELECT pg_advisory_unlock(1885827591, pg_backend_pid())").await
+    }
+
     /// Tells a failed statement from a session that has to be closed.
     pub async fn is_alive(&self) -> bool {
         !self.runaway.load(Relaxed) && tokio::try_join!(self.worker.run(""), self.watcher.run("")).is_ok()

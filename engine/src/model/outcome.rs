@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Bucket, Fate, Moment, Problem, Rule, Stake, printable};
+use super::{Bucket, ExportRecord, Fate, Moment, Problem, Rule, Stake, printable};
 
 /// What one tick did, and when the next is worth its cost.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +34,8 @@ pub struct Summary {
     pub created: usize,
     /// How many were dropped.
     pub retired: usize,
+    /// How many were exported.
+    pub exported: usize,
     /// What was still held, waiting, failed or worth a notice at the end.
     pub remaining: Vec<Event>,
     /// The server is a standby, so nothing was done.
@@ -73,6 +75,12 @@ pub enum Outcome {
     Sealed,
     /// Nothing needs the sealed bucket.
     Confirmed,
+    /// The export of the sealed bucket has begun.
+    Exporting,
+    /// The bucket was exported, and the files were read back and matched.
+    Exported(ExportRecord),
+    /// The export of a bucket was deleted, since it was past `export_retention`.
+    ExportDeleted,
     /// The partition left its parent.
     Detached,
     /// The detached table lost its seal, and waits out its grace.
@@ -177,6 +185,10 @@ pub enum Step {
     Claim,
     /// Asking the guards about the sealed partition.
     Confirm,
+    /// Copying the sealed partition to the store, and reading it back.
+    Export,
+    /// Deleting an export that has expired or was discarded.
+    DeleteExport,
     /// Detaching the partition, or finishing an interrupted detach.
     Detach,
     /// Lifting the seal for the length of a grace.
@@ -196,6 +208,8 @@ impl Step {
             Self::Create => "create",
             Self::Claim => "claim",
             Self::Confirm => "confirm",
+            Self::Export => "export",
+            Self::DeleteExport => "delete_export",
             Self::Detach => "detach",
             Self::Unseal => "unseal",
             Self::Drop => "drop",
@@ -221,6 +235,9 @@ impl fmt::Display for Outcome {
             Self::Fenced => f.write_str("fenced"),
             Self::Sealed => f.write_str("sealed"),
             Self::Confirmed => f.write_str("confirmed"),
+            Self::Exporting => f.write_str("is being exported"),
+            Self::Exported(export) => write!(f, "exported and verified: {export}"),
+            Self::ExportDeleted => f.write_str("had its export deleted"),
             Self::Detached => f.write_str("detached"),
             Self::GraceBegan => f.write_str("is waiting out its grace"),
             Self::Restored => f.write_str("restored"),
@@ -229,6 +246,9 @@ impl fmt::Display for Outcome {
             Self::Held(held) => write!(f, "kept: {held}"),
             Self::Waiting(wait) => wait.fmt(f),
             Self::Elsewhere => f.write_str("another engine is working on this family"),
+            Self::Failed(Failure { step: Step::DeleteExport, cause }) => {
+                write!(f, "failed to delete an export: {}", printable(cause))
+            }
             Self::Failed(Failure { step, cause }) => write!(f, "failed to {}: {}", step.as_str(), printable(cause)),
             Self::Notice(problem) => problem.fmt(f),
         }

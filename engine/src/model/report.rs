@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Bounds, BucketState, Fate, Held, Interval, Moment, Period, Problem, Rule, TableName, printable};
+use super::{Bounds, BucketState, ExportRecord, Fate, Held, Interval, Moment, Period, Problem, Rule, TableName, printable};
 
 /// Every family as it stands, and what a run would do now.
 #[derive(Clone, Debug, Serialize)]
@@ -39,6 +39,19 @@ pub struct FamilyStatus {
     pub retention: Option<Period>,
     /// The enable flag.
     pub retire: bool,
+    /// The store that buckets are exported to before they are dropped.
+    pub export: Option<String>,
+    /// How long an export stays after its bucket's upper bound. `None` is for ever.
+    pub export_retention: Option<Period>,
+    /// How many verified exports the registry has.
+    pub exports: usize,
+    /// Their size.
+    pub exported_bytes: i64,
+    /// Why a run could not use the store. Only a plan asks.
+    pub cannot_export: Option<String>,
+    /// Since when the oldest export that no hold keeps is past its date.
+    #[serde(skip)]
+    pub(crate) export_expired_at: Option<Moment>,
     /// The rules in force: those that the registry holds, and this engine's own.
     pub rules: Vec<Rule>,
     /// The rules in force that this engine lacks. While there are any, it drops nothing here.
@@ -89,6 +102,8 @@ pub struct BucketStatus {
     pub fate: Option<Fate>,
     /// If it goes, a run only detaches it, and it waits out a grace.
     pub enters_grace: bool,
+    /// Its verified export, if it has one.
+    pub export: Option<ExportRecord>,
     /// What becomes of it, and why.
     #[serde(flatten)]
     pub prospect: Prospect,
@@ -207,12 +222,14 @@ pub struct Approval {
     pub buckets: Vec<BucketRecord>,
 }
 
-/// A bucket that a shorter retention, or a shorter grace, lets go sooner.
+/// A bucket or an export that a shorter retention, or a shorter grace, lets go sooner.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Shortened {
     /// The bucket.
     pub bucket: BucketRecord,
+    /// Whether this concerns the export of a bucket, and not its partition.
+    pub export: bool,
     /// The date until which it was promised.
     pub was: Moment,
     /// Its new date.

@@ -21,6 +21,8 @@ pub enum Rule {
     Completion(String),
     /// A grace of at least this length.
     Grace(Grace),
+    /// An export to this store.
+    Export(String),
 }
 
 impl Rule {
@@ -72,6 +74,7 @@ impl fmt::Display for Rule {
             Self::RustGuard(name) => write!(f, "the guard {}", printable(name)),
             Self::Completion(name) => write!(f, "the completion step {}", printable(name)),
             Self::Grace(grace) => write!(f, "grace `{}`", String::from(*grace)),
+            Self::Export(store) => write!(f, "export `{}`", printable(store)),
         }
     }
 }

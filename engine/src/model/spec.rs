@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Completion, ConfigError, Grace, Guard, Ident, Interval, Key, KeyExpressions, PartitionName, Period, Problem, Rule,
+    Completion, ConfigError, Exporter, Grace, Guard, Ident, Interval, Key, KeyExpressions, PartitionName, Period, Problem, Rule,
 };
 
 const MAX_PREMAKE: u32 = 1_000;
@@ -40,6 +40,9 @@ pub struct FamilySpec {
     pub(crate) time_zone: String,
     pub(crate) grace: Option<Grace>,
     pub(crate) grace_schema: Option<Ident>,
+    pub(crate) export: Option<Arc<dyn Exporter>>,
+    /// Without one, exports are kept for ever.
+    pub(crate) export_retention: Option<Period>,
     pub(crate) guards: Vec<Arc<dyn Guard>>,
     pub(crate) completion: Option<Arc<dyn Completion>>,
 }
@@ -68,6 +71,8 @@ impl FamilySpec {
             time_zone: "UTC".to_owned(),
             grace: None,
             grace_schema: None,
+            export: None,
+            export_retention: None,
             guards: Vec::new(),
             completion: None,
         }
@@ -137,6 +142,16 @@ impl FamilySpec {
         Self { grace_schema: Some(Ident::new(schema)), ..self }
     }
 
+    /// Drops a bucket only once it has been copied to this store and read back.
+    pub fn export(self, exporter: impl Exporter + 'static) -> Self {
+        Self { export: Some(Arc::new(exporter)), ..self }
+    }
+
+    /// How long an export stays after its bucket's upper bound. By default, and with `None`, it is promised for ever.
+    pub fn export_retention(self, retention: impl Into<Option<Period>>) -> Self {
+        Self { export_retention: retention.into(), ..self }
+    }
+
     /// Adds a guard. A bucket goes only when every guard lets it.
     pub fn guard(mut self, guard: impl Guard + 'static) -> Self {
         self.guards.push(Arc::new(guard));
@@ -177,11 +192,30 @@ impl FamilySpec {
         if self.grace_schema.is_some() && self.grace.is_none() {
             return Err(self.wrong("grace_schema", "without `grace` no table waits", "set `grace`, or remove this"));
         }
+        self.check_export()?;
         // PostgreSQL reads "UTC+3" as POSIX does: three hours behind UTC.
         if !self.time_zone.contains('/') && self.time_zone.contains(|c: char| c.is_ascii_digit()) {
             return Err(self.unknown_zone());
         }
         Ok(())
+    }
+
+    fn check_export(&self) -> Result<(), ConfigError> {
+        if self.export.is_some() && self.grace == Some(Grace::Forever) {
+            let found = "a partition is exported just before its drop, and with `grace = \"forever\"` there is none";
+            return Err(self.wrong("export", found, "remove one of the two"));
+        }
+        match (self.export_retention, self.retention) {
+            (Some(_), _) if self.export.is_none() => {
+                Err(self.wrong("export_retention", "without `export` nothing is exported", "set `export`, or remove this"))
+            }
+            (Some(exports), Some(partitions)) if exports.approximate() <= partitions.approximate() => Err(self.wrong(
+                "export_retention",
+                format!("it counts from the end of a partition, so {exports} would delete each export at once"),
+                format!("make it longer than the retention of {partitions}"),
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn buckets_ahead(&self) -> u32 {
@@ -210,15 +244,16 @@ impl FamilySpec {
     /// What protects the family's buckets, besides the retention.
     pub(crate) fn rules(&self) -> Vec<Rule> {
         let guards = self.guards.iter().map(|guard| guard.rule());
-        guards.chain(self.completion.iter().map(|step| step.rule())).chain(self.grace.map(Rule::Grace)).collect()
+        let export = self.export.iter().map(|exporter| Rule::Export(exporter.location().to_owned()));
+        guards.chain(self.completion.iter().map(|step| step.rule())).chain(self.grace.map(Rule::Grace)).chain(export).collect()
     }
 
     /// Every setting that decides whether there is work, so that a change of one is noticed. It is short,
     /// since every idle pass reads it.
     pub(crate) fn digest(&self) -> String {
-        let Self { table, interval, retention, key, key_expressions, time_zone, .. } = self;
+        let Self { table, interval, retention, key, key_expressions, time_zone, export_retention, .. } = self;
         let settings =
-            (table, interval, retention, self.buckets_ahead(), key, key_expressions, time_zone, self.rules());
+            (table, interval, retention, self.buckets_ahead(), key, key_expressions, time_zone, self.rules(), export_retention);
         format!("{:x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{settings:?}")))
     }
 

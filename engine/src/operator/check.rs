@@ -84,6 +84,10 @@ fn faults(
             format!("{more} more buckets are overdue; `pgretire status FAMILY` lists them"),
         ));
     }
+    if let Some(at) = family.export_expired_at.filter(|&at| family.retire && at + tolerance.overdue <= now) {
+        let message = format!("an export has been past `export_retention` since {at}; `pgretire run` deletes it, or says why not");
+        faults.push((FindingKind::Overdue, message));
+    }
     faults.extend(family.expired_strays.iter().map(|problem| (FindingKind::Overdue, problem.to_string())));
     faults.extend(family.buckets.iter().find_map(|bucket| match &bucket.prospect {
         Prospect::Held(held @ Held::Brake(_)) => Some((FindingKind::Brake, held.to_string())),

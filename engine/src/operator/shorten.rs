@@ -1,11 +1,12 @@
 //! `shorten`: the only way to take back a promise or a rule.
 
-use crate::model::{Bounds, BucketState, Happening, Result, Rule, Shortened};
+use super::exports;
+use crate::model::{Bounds, BucketState, Happening, Moment, Result, Rule, Shortened};
 use crate::registry::{LiveBucket, buckets, families, history};
 use crate::schedule::Engine;
 
 impl Engine {
-    /// Lists the buckets that were promised for longer than the family's present retention and grace.
+    /// Lists the buckets and exports that were promised for longer than the family's present settings say.
     /// With `apply`, lowers their dates to those, also where a writer promised them, and gives up the
     /// family's [`missing_rules`](Self::missing_rules).
     ///
@@ -24,16 +25,21 @@ impl Engine {
         session
             .run(&format!("BEGIN; SET LOCAL lock_timeout = {max_stall}; SET LOCAL synchronous_commit TO DEFAULT"))
             .await?;
-        let shortened = buckets::shorten(&session, spec, &live, &self.settings.clock, apply).await?;
+        let now: Moment = session.row("SELECT coalesce($1, now())", &[&self.settings.clock.now()]).await?.get(0);
+        let mut shortened = exports::shorten(&session, spec, now, apply).await?;
+        let exports = shortened.len();
+        shortened.extend(buckets::shorten(&session, spec, &live, &self.settings.clock, apply).await?);
         if apply {
             let given_up = Rule::missing(&spec.rules(), &families::rules(&session, &spec.name).await?);
             families::replace_rules(&session, spec).await?;
             let ends = shortened.first().zip(shortened.last());
             let bounds = ends.map(|(first, last)| Bounds::new(first.bucket.bounds.lower, last.bucket.bounds.upper));
             let retention = spec.retention.map_or("forever".to_owned(), |period| period.to_string());
-            let detail = given_up.iter().fold(format!("{} buckets to {retention}", shortened.len()), |text, rule| {
-                format!("{text}; gave up {rule}")
-            });
+            let mut detail = format!("{} buckets to {retention}", shortened.len() - exports);
+            if let Some(period) = spec.export_retention.filter(|_| exports > 0) {
+                detail += &format!("; {exports} exports to {period}");
+            }
+            detail.extend(given_up.iter().map(|rule| format!("; gave up {rule}")));
             if bounds.is_some() || !given_up.is_empty() {
                 history::record(
                     &session,

@@ -159,7 +159,7 @@ impl Engine {
             [creation, remarks.partman.notice(&family.spec), remarks.open_end, remarks.expired_strays, faulty_server];
         report.notices =
             notices.into_iter().flatten().chain(publications.partial).chain(publications.demanding).collect();
-        Ok(())
+        inspection.add_exports(&family.spec, report).await
     }
 }
 
@@ -175,6 +175,7 @@ fn gone(Record { entry, retired_at, .. }: &Record) -> Option<BucketStatus> {
         due_at: at,
         fate,
         enters_grace: false,
+        export: None,
         prospect: Prospect::Gone(at),
     })
 }
@@ -188,6 +189,12 @@ impl FamilyStatus {
             interval: spec.interval,
             retention: spec.retention,
             retire: spec.retire,
+            export: spec.export.as_ref().map(|exporter| exporter.location().to_owned()),
+            export_retention: spec.export_retention,
+            exports: 0,
+            exported_bytes: 0,
+            cannot_export: None,
+            export_expired_at: None,
             rules: spec.rules(),
             missing_rules: Vec::new(),
             refused: None,

@@ -46,7 +46,7 @@ pub(crate) struct Fenced {
     pub pending: bool,
 }
 
-fn entry(row: &Row) -> BucketRecord {
+pub(super) fn entry(row: &Row) -> BucketRecord {
     BucketRecord {
         family: row.get("family"),
         table: TableName::new(row.get::<_, &str>("table_schema"), row.get::<_, &str>("table_name")),
@@ -145,7 +145,8 @@ pub(crate) async fn shorten(
         .await?;
     Ok(column(&rows, |row| {
         let becomes = row.get("becomes");
-        Shortened { bucket: entry(row), was: row.get("was"), becomes, due_now: becomes <= row.get::<_, Moment>("now") }
+        let due_now = becomes <= row.get::<_, Moment>("now");
+        Shortened { bucket: entry(row), export: false, was: row.get("was"), becomes, due_now }
     }))
 }
 

@@ -3,6 +3,7 @@
 use tokio_postgres::Row;
 
 use super::LiveBucket;
+use super::exports::Current;
 use super::families::parse_rules;
 use super::schema::expect_registry;
 use crate::catalog::{Partition, Table};
@@ -92,6 +93,7 @@ pub(crate) struct Observed {
     pub stage: Option<Stage>,
     /// The OID of its seal. A seal that was lifted and set again has another.
     pub seal: Option<u32>,
+    pub export: Option<Current>,
     pub approved: bool,
     /// Its table waits in the grace schema.
     pub moved: bool,
@@ -154,6 +156,12 @@ impl Observed {
             placement,
             stage,
             seal: row.get("seal"),
+            export: row.get::<_, Option<i64>>("export_id").map(|id| Current {
+                id,
+                key: row.get("export_key"),
+                stamp: row.get("export_stamp"),
+                rows: row.get("export_rows"),
+            }),
             approved: row.get("approved"),
             moved: row.get("moved"),
             now: row.get("now"),
@@ -180,6 +188,7 @@ impl Observed {
             placement: Placement::of(partition),
             stage: None,
             seal: None,
+            export: None,
             approved: false,
             moved: false,
             now,

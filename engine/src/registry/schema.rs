@@ -18,6 +18,7 @@ const ENGINE_MIGRATIONS: &[(&str, &str)] = &[
     ("V3__admit", include_str!("../../migrations/V3__admit.sql")),
     ("V4__seal", include_str!("../../migrations/V4__seal.sql")),
     ("V5__history", include_str!("../../migrations/V5__history.sql")),
+    ("V6__exports", include_str!("../../migrations/V6__exports.sql")),
 ];
 
 /// A migration must get through, so on a busy table its stall budget may grow this far.

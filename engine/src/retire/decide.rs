@@ -14,6 +14,7 @@ pub(crate) enum Next {
     /// Seal a table whose fence already stands.
     Seal,
     Confirm,
+    Export,
     Detach,
     BeginGrace,
     /// Lift a seal that would otherwise stand for as long as the bucket is kept.
@@ -28,6 +29,7 @@ impl Next {
         match self {
             Self::Nothing | Self::Keep(_) | Self::Claim | Self::Seal => Step::Claim,
             Self::Confirm => Step::Confirm,
+            Self::Export => Step::Export,
             Self::Detach => Step::Detach,
             Self::BeginGrace | Self::Unseal => Step::Unseal,
             Self::Drop => Step::Drop,
@@ -98,6 +100,7 @@ fn after_fence(candidate: &Candidate) -> Next {
         (_, None) => Next::Confirm,
         _ if seen.grace_ahead().is_some() && detached => Next::BeginGrace,
         _ if seen.grace_ahead().is_some() => Next::Detach,
+        _ if candidate.needs_export && seen.export.is_none() => Next::Export,
         (_, Some(Confirmation::Clear)) if !detached && candidate.layout.concurrent_detach => Next::Detach,
         _ => Next::Drop,
     }

@@ -45,9 +45,14 @@ pub(super) async fn drop(
         }
         let (closed, statements) = (group.iter().map(|it| (it.seen.live.id, it.table())), statements(group, locks));
         let (closed, fate): (Vec<_>, _) = (closed.collect(), group[0].seen.placement.fate().unwrap_or(Fate::Dropped));
+        // A deletion may have committed while the drop waited for its lock.
+        let refused = |error: Error| match error.code() {
+            Some(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) if group[0].seen.export.is_some() => Stop::Changed,
+            _ => held_by_server(error),
+        };
         pipeline! {
             _closed = buckets::retire(session, &closed, fate, group[0].seen.now),
-            locked = async { commit(cx, &group[0].layout, &statements).await.map_err(held_by_server) },
+            locked = async { commit(cx, &group[0].layout, &statements).await.map_err(refused) },
         }
         Ok(locked)
     })
@@ -71,6 +76,7 @@ fn statements(group: &[Candidate], locks: Locks) -> Vec<String> {
     }
     statements.push(ddl::lock_exclusively(&tables, wait));
     statements.push(ddl::require_identity(group.iter().map(|it| (it.table(), it.seen.live.oid))));
+    statements.extend(group.iter().filter_map(|it| Some(ddl::require_export(it.seen.export.as_ref()?.id, it.seen.live.oid))));
     if first.is_attached() && !first.layout.referencing.is_empty() {
         statements.extend(group.iter().map(|candidate| ddl::detach(&candidate.seen.bucket, "")));
     }

@@ -43,10 +43,11 @@ impl GroupSize {
 }
 
 /// A completion step may write to the next bucket, which must then still be open. The server's check
-/// of a referencing key takes too long for several, and a grace has no drop to share.
+/// of a referencing key takes too long for several, a grace has no drop to share, and the others
+/// must not wait sealed for an export.
 pub(crate) fn may_join_group(cx: Context<'_>, candidate: &Candidate) -> bool {
     let plain = cx.spec.completion.is_none() && cx.spec.grace.is_none() && candidate.layout.referencing.is_empty();
-    plain && candidate.is_attached() && decide(candidate, cx.spec.retire) == Next::Claim
+    plain && cx.spec.export.is_none() && candidate.is_attached() && decide(candidate, cx.spec.retire) == Next::Claim
 }
 
 /// Retires the buckets, telling `report` of each step. Returns the size of the next group.

@@ -20,8 +20,13 @@ pub(super) async fn unseal(
 ) -> StepResult<()> {
     let alone = std::slice::from_mut(candidate);
     let locks = lock_out_ddl(alone, false);
+    let as_expected = |fresh: &Candidate| match decide(fresh, cx.spec.retire) {
+        // Its export has failed.
+        Next::Confirm | Next::Export => *next == Next::Unseal && cx.spec.export.is_some(),
+        decided => decided == *next,
+    };
     let stage = with_lock_budget(cx.session, cx.lock_options(Step::Unseal, Commit::Durable), budget, async {
-        look_again(cx, alone, &locks, ready(Ok(())), |fresh| decide(fresh, cx.spec.retire) == *next).await?;
+        look_again(cx, alone, &locks, ready(Ok(())), as_expected).await?;
         let (seen, table) = (&alone[0].seen, alone[0].table());
         let detached = seen.placement == Placement::Detached;
         // A detach that was announced and never began must not lay claim to a later one by hand.

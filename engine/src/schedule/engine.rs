@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use deadpool_postgres::Pool;
 use futures_util::future::BoxFuture;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::log::Visited;
@@ -23,7 +24,7 @@ const LEAST_SILENCE: Duration = Duration::from_secs(3);
 
 /// Creates and retires the buckets of some families. Any number of engines may run on one database.
 ///
-/// It takes three connections out of the pool for each family that it works on, keeps up to three while
+/// It takes three connections out of the pool for each family that it works on and each export, keeps up to three while
 /// idle, and closes them itself, so none returns to the pool with a lock or a setting. They must be direct
 /// or session-pooled.
 ///
@@ -38,6 +39,8 @@ pub struct Engine {
     pub(crate) families: Vec<Family>,
     pub(crate) schema: Schema,
     idle_sessions: Mutex<Vec<Session>>,
+    /// One for each job that may run at a time.
+    places: Arc<Semaphore>,
     /// The family that the next tick starts with.
     pub(super) next_family: AtomicUsize,
     last_pass: Mutex<Option<Instant>>,
@@ -57,6 +60,7 @@ impl Engine {
         telemetry::describe();
         Ok(Self {
             pool,
+            places: Arc::new(Semaphore::new(settings.concurrency)),
             settings,
             families: families.into_iter().map(Family::new).collect(),
             schema: Schema::engine(),
@@ -125,7 +129,7 @@ impl Engine {
         Box::pin(async move {
             let session = self.session().await?;
             let left = scope.deadline.map_or(SILENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
-            let visit = Box::pin(family.visit(&session, &self.settings, scope));
+            let visit = Box::pin(family.visit(&session, &self.settings, scope, &self.places));
             let visited = session.unless_silent(left.clamp(LEAST_SILENCE, SILENCE), visit).await?;
             self.keep(session);
             Ok(visited)

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 
 use super::engine::lock;
+use super::exports::ExportMemory;
 use super::log::Retries;
 use super::upkeep::Synced;
 use crate::catalog::{Reads, Table};
@@ -36,6 +37,7 @@ pub(super) struct Memory {
     pub widening: Retries,
     pub retirements: HashMap<i32, Retries>,
     pub group_size: GroupSize,
+    pub exports: ExportMemory,
     /// The lasting events of the last visit, which are not logged again.
     pub logged: HashSet<u64>,
 }
@@ -45,8 +47,9 @@ impl Memory {
         self.creations
             .values_mut()
             .chain(self.retirements.values_mut())
-            .chain([&mut self.adoption, &mut self.widening])
+            .chain([&mut self.adoption, &mut self.widening, &mut self.exports.tidying])
             .for_each(Retries::end_backoff);
+        self.exports.promised = false;
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
+use super::job::Job;
 use super::{Limit, Scope};
-use crate::db::{LockBudget, Session, Stop, doubled};
-use crate::model::{Bucket, Event, Failure, FamilySpec, Held, Moment, Outcome, Result, Settings, Step, Wait};
+use crate::db::{LockBudget, Session, StepResult, Stop, doubled};
+use crate::model::{Bucket, Event, ExportRecord, Failure, FamilySpec, Held, Moment, Outcome, Result, Settings, Step, Wait};
 use crate::registry::{Signature, Survey};
 use crate::retire::Answer;
 use crate::telemetry;
@@ -31,6 +32,10 @@ pub(super) struct Retries {
     pub comes_last: bool,
     /// How many visits ran out of time after trying it. The buckets that they missed come first.
     pub cut_visits: u32,
+    /// How its export has ended, until a visit takes that up.
+    pub exported: Option<StepResult<ExportRecord>>,
+    /// How many exports were begun under its present seal.
+    pub exports: u32,
     strikes: u32,
     backoff: Option<(Moment, Outcome)>,
 }
@@ -58,6 +63,9 @@ pub(crate) struct Visited {
     /// When, on the engine's clock, time alone brings more work.
     pub wake_at: Moment,
     pub signature: Option<Signature>,
+    pub(super) job: Option<Job>,
+    /// It has work for a job, and the engine has no place for another.
+    pub wants_place: bool,
 }
 
 impl Visited {
@@ -66,7 +74,7 @@ impl Visited {
         let last = self.events.iter().rfind(|event| event.outcome != Outcome::Restored);
         let waits = last.is_some_and(|event| matches!(event.outcome, Outcome::Waiting(_)));
         (self.moved && !waits)
-            || self.events.iter().any(|event| matches!(event.outcome, Outcome::Retired | Outcome::Closed(_)))
+            || self.events.iter().any(|event| matches!(event.outcome, Outcome::Retired | Outcome::Closed(_) | Outcome::ExportDeleted))
     }
 }
 
@@ -77,6 +85,10 @@ pub(super) struct VisitLog<'a> {
     pub scope: Scope,
     pub now: Moment,
     pub moved: bool,
+    pub job: Option<Job>,
+    pub wants_place: bool,
+    /// There is work that this engine leaves undone, and that another must not overlook.
+    pub unsettled: bool,
     began: Instant,
     events: Vec<Event>,
     wake_at: Moment,
@@ -94,7 +106,7 @@ impl<'a> VisitLog<'a> {
     ) -> Self {
         let (events, wake_at, overdue) = (Vec::new(), Moment::Never, Duration::ZERO);
         let (now, began) = (survey.now, Instant::now());
-        Self { spec, session, settings, scope, now, moved: false, began, events, wake_at, pause: None, overdue }
+        Self { spec, session, settings, scope, now, moved: false, job: None, wants_place: false, unsettled: false, began, events, wake_at, pause: None, overdue }
     }
 
     /// The time on the engine's clock, where `now` is the start of the visit.
@@ -196,7 +208,7 @@ impl<'a> VisitLog<'a> {
     /// Until when no engine with these settings need visit, if there is nothing to report either.
     pub fn nothing_to_do_until(&self) -> Option<Moment> {
         let quiet = self.events.iter().all(|event| event.outcome == Outcome::Created);
-        (quiet && !self.moved && self.pause.is_none() && self.saw_every_bucket()).then_some(self.wake_at)
+        (quiet && !self.moved && !self.unsettled && self.pause.is_none() && self.saw_every_bucket()).then_some(self.wake_at)
     }
 
     fn saw_every_bucket(&self) -> bool {
@@ -224,7 +236,8 @@ impl<'a> VisitLog<'a> {
         let rest = self.wake_at.since(self.now).clamp(SHORTEST_REST, LONGEST_REST);
         let again = if self.moved { Duration::ZERO } else { self.pause.map_or(rest, |pause| pause.min(rest)) };
         let busy = self.moved || self.pause.is_some();
-        Visited { events: self.events, news, moved: self.moved, busy, again, wake_at: self.wake_at, signature }
+        let Self { events, moved, wake_at, job, wants_place, .. } = self;
+        Visited { events, news, moved, busy, again, wake_at, signature, job, wants_place }
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Limit;
+use super::exports::{ExportMemory, Place};
 use super::log::{Retries, VisitLog};
 use super::upkeep::Synced;
 use crate::db::{Blockers, Stop};
@@ -23,7 +24,7 @@ const MAX_STEPS: usize = 16;
 const LAST_TRY: Duration = Duration::from_secs(1);
 
 /// Where the work on one bucket, or one group, ended.
-enum Ended {
+pub(super) enum Ended {
     /// It stays, and the next bucket has its turn.
     Kept,
     Retired,
@@ -38,6 +39,8 @@ pub(super) struct Retirements<'a, 'l> {
     pub log: &'a mut VisitLog<'l>,
     pub retries: &'a mut HashMap<i32, Retries>,
     pub group_size: &'a mut GroupSize,
+    pub exports: &'a mut ExportMemory,
+    pub place: Place<'a>,
     /// The buckets that went, as they were at first.
     pub retired: Vec<Observed>,
 }
@@ -95,7 +98,9 @@ impl Retirements<'_, '_> {
         let setbacks = |id| self.retries.get(&id).map(|it| (it.cut_visits, it.comes_last)).unwrap_or_default();
         // A pending detach hides rows and bars every other detach, so it comes first whatever its setbacks.
         let pending = |id| fenced.get(&id).is_some_and(|it| it.pending);
-        due.sort_by_key(|bucket| (!pending(bucket.id), setbacks(bucket.id), !fenced.contains_key(&bucket.id)));
+        // So does a bucket that waits sealed for its export, or for the result to be taken up.
+        let exporting = |id| fenced.contains_key(&id) && self.retries.get(&id).is_some_and(|it| it.exports > 0);
+        due.sort_by_key(|it| (!pending(it.id), !exporting(it.id), setbacks(it.id), !fenced.contains_key(&it.id)));
         due
     }
 
@@ -161,8 +166,14 @@ impl Retirements<'_, '_> {
     }
 
     async fn take_steps(&mut self, candidate: &mut Candidate) -> Result<Ended> {
+        if let Some(ended) = self.take_up_export(candidate).await? {
+            return Ok(ended);
+        }
         for taken in 0.. {
             let Some(next) = self.choose(candidate, taken == 0) else { break };
+            if let Some(ended) = self.approach_export(candidate, &next).await? {
+                return Ok(ended);
+            }
             let retries = self.retries.entry(candidate.seen.live.id).or_default();
             let restores = matches!(next, Next::Restore(_));
             let budget = if restores { &mut retries.restore_budget } else { &mut retries.budget };
@@ -246,7 +257,7 @@ impl Retirements<'_, '_> {
     }
 
     /// Reports a step that did not commit, and lifts a fence that the rest cannot follow.
-    async fn stopped(&mut self, candidate: &mut Candidate, next: &Next, stop: Stop) -> Result<Ended> {
+    pub(super) async fn stopped(&mut self, candidate: &mut Candidate, next: &Next, stop: Stop) -> Result<Ended> {
         let (passing, shared) = match &stop {
             Stop::Waiting(blockers) => (!self.lasts(blockers), blockers.shared),
             _ => (false, false),
@@ -258,7 +269,7 @@ impl Retirements<'_, '_> {
             && !matches!(next, Next::Claim | Next::Unseal | Next::Restore(_))
             && self.cx.session.is_alive().await
         {
-            self.lift_fence(candidate).await?;
+            self.lift_fence(candidate, *next == Next::Export).await?;
         }
         let (seen, retries) = (&candidate.seen, self.retries.entry(candidate.seen.live.id).or_default());
         let outcome = self.log.stopped(retries, next.step(), Some(&seen.bucket), stop).await?;
@@ -286,21 +297,31 @@ impl Retirements<'_, '_> {
     }
 
     /// Returns false if the fence had to stay. The trouble that led here is the one that is reported.
-    async fn lift_fence(&mut self, candidate: &mut Candidate) -> Result<bool> {
-        if !candidate.is_attached() || candidate.seen.state != BucketState::Retiring {
-            return Ok(true);
-        }
-        let budget = &mut self.retries.entry(candidate.seen.live.id).or_default().restore_budget;
-        match Box::pin(take_step(self.cx, &Next::Restore(None), candidate, budget)).await {
+    async fn lift_fence(&mut self, candidate: &mut Candidate, export_failed: bool) -> Result<bool> {
+        let seen = &candidate.seen;
+        let back = match seen.placement {
+            _ if seen.state != BucketState::Retiring => return Ok(true),
+            Placement::Attached => Next::Restore(None),
+            // A store may be down for days. A table that has had its grace need not wait out another.
+            Placement::Detached if export_failed && seen.grace_until.is_none() => Next::Restore(None),
+            Placement::Detached if export_failed && seen.seal.is_some() => Next::Unseal,
+            _ => return Ok(true),
+        };
+        let budget = &mut self.retries.entry(seen.live.id).or_default().restore_budget;
+        match Box::pin(take_step(self.cx, &back, candidate, budget)).await {
             Err(Stop::Failed(error)) if !self.cx.session.is_alive().await => Err(error),
-            lifted => Ok(lifted.map(|_| self.log.record(Some(&candidate.seen.bucket), Outcome::Restored)).is_ok()),
+            Err(_) => Ok(false),
+            Ok(outcome) => {
+                outcome.into_iter().for_each(|outcome| self.log.record(Some(&candidate.seen.bucket), outcome));
+                Ok(true)
+            }
         }
     }
 
     /// The rest of a group must not stay sealed behind a long wait.
     async fn lift_fences(&mut self, rest: &[LiveBucket], fenced: &HashMap<i32, Fenced>) -> Result<()> {
         for bucket in rest.iter().filter(|bucket| fenced.contains_key(&bucket.id)) {
-            if !self.lift_fence(&mut Candidate::look(self.cx, &[*bucket]).await?.remove(0)).await? {
+            if !self.lift_fence(&mut Candidate::look(self.cx, &[*bucket]).await?.remove(0), false).await? {
                 break;
             }
         }

@@ -17,7 +17,8 @@ impl Engine {
     /// Creates ahead in every family, and takes at most one due bucket as far as it can go.
     ///
     /// A bucket is dropped only if its family's flag is on, its retention and its `keep_until` have
-    /// passed, no hold covers it, every writer has ended, and the guards let it go. An error
+    /// passed, no hold covers it, every writer has ended, the guards let it go, and any export is verified.
+    /// The tick waits for that export, and goes on creating ahead meanwhile. An error
     /// concerns the whole engine, such as a lost connection; a family's own failure is an event.
     pub async fn tick(&self) -> Result<Tick> {
         self.tick_up_to(Limit::OneBucket).await
@@ -68,8 +69,7 @@ impl Engine {
     }
 
     async fn run_until_failure(&self) -> Error {
-        let mut scheduler = Scheduler::new(self, Scope { limit: Limit::Backlog, deadline: None }, 0);
-        scheduler.survey_at = Some(Instant::now());
+        let mut scheduler = Scheduler::polling(self, Scope { limit: Limit::Backlog, deadline: None });
         let (mut standby, mut last_failure) = (false, None);
         loop {
             match scheduler.next().await.expect("a survey is always running or planned") {
@@ -106,6 +106,7 @@ impl Engine {
             family.forget_reports().await;
         }
         let mut scheduler = Scheduler::new(self, Scope { limit: Limit::Backlog, deadline: Some(after(timeout)) }, 0);
+        scheduler.patience = Some(timeout);
         scheduler.plan(&survey);
 
         loop {
@@ -116,9 +117,10 @@ impl Engine {
                 let count = |outcome| visited.events.iter().filter(|event| event.outcome == outcome).count();
                 summary.created += count(Outcome::Created);
                 summary.retired += count(Outcome::Retired);
+                summary.exported += visited.events.iter().filter(|it| matches!(it.outcome, Outcome::Exported(_))).count();
                 // Another engine's progress shows in the signature.
                 let changed = std::mem::replace(&mut signatures[index], visited.signature) != visited.signature;
-                if visited.made_progress() || (changed && count(Outcome::Elsewhere) > 0) {
+                if visited.made_progress() || scheduler.has_jobs() || (changed && count(Outcome::Elsewhere) > 0) {
                     scheduler.scope.deadline = Some(after(timeout));
                 }
                 if visited.made_progress() || (visited.busy && Some(after(visited.again)) < scheduler.scope.deadline) {

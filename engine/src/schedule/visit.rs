@@ -1,13 +1,16 @@
 //! One family's share of a tick.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::join;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::Family;
 use super::engine::lock;
+use super::exports::Place;
 use super::family::Memory;
 use super::log::{VisitLog, Visited};
 use super::retirements::Retirements;
@@ -49,7 +52,7 @@ pub(crate) struct Scope {
 impl Family {
     /// An error means that the session is unfit for more. The family's own troubles are events.
     #[tracing::instrument(name = "family", skip_all, fields(name = %printable(&self.spec.name)))]
-    pub async fn visit(&self, session: &Session, settings: &Settings, scope: Scope) -> Result<Visited> {
+    pub async fn visit(&self, session: &Session, settings: &Settings, scope: Scope, places: &Arc<Semaphore>) -> Result<Visited> {
         let (mut memory, names) = (self.memory.lock().await, [self.spec.name()]);
         let (locked, survey, fenced) = join!(
             families::try_lock(session, &self.spec),
@@ -60,7 +63,7 @@ impl Family {
         let mut log = VisitLog::new(&self.spec, session, settings, scope, &survey);
         let worked = match locked {
             Ok(_) if survey.standby => return Err(Error::Failed("the server has become a standby".to_owned())),
-            Ok(true) => match self.work(&mut memory, &mut log, &survey, &fenced).await {
+            Ok(true) => match self.work(&mut memory, &mut log, &survey, &fenced, places).await {
                 Ok(()) => {
                     let (settled, unlocked) = join!(self.settle(&memory, &log, &survey), families::unlock(session));
                     settled.and(unlocked)
@@ -93,6 +96,7 @@ impl Family {
         log: &mut VisitLog<'_>,
         survey: &Survey,
         fenced: &HashMap<i32, Fenced>,
+        places: &Arc<Semaphore>,
     ) -> Result<()> {
         log.session.want_backstop(Some(log.settings.max_stall)).await;
         self.keep_up(memory, log, survey).await?;
@@ -102,7 +106,8 @@ impl Family {
         };
         *lock(&self.covered_until) = Some(covered_until);
         telemetry::family_covered(&self.spec, covered_until.since(survey.now));
-        self.retire(memory, log, survey, fenced).await?;
+        memory.exports.take_up_tidying(log).await?;
+        self.retire(memory, log, survey, fenced, places).await?;
         if log.is_troubled() { self.widen_default(memory, log).await } else { Ok(()) }
     }
 
@@ -112,8 +117,9 @@ impl Family {
         log: &mut VisitLog<'_>,
         survey: &Survey,
         fenced: &HashMap<i32, Fenced>,
+        places: &Arc<Semaphore>,
     ) -> Result<()> {
-        let Memory { synced: Some(synced), retirements: retries, group_size, .. } = memory else { return Ok(()) };
+        let Memory { synced: Some(synced), retirements: retries, group_size, exports, .. } = memory else { return Ok(()) };
         let row = synced.fresh_row.take();
         match log.scope.limit {
             Limit::Adopt | Limit::CreateAhead => return Ok(()),
@@ -122,7 +128,8 @@ impl Family {
             _ => *group_size = GroupSize::default(),
         }
         let cx = self.context(log.session, log.settings, &synced.table, log.scope.deadline);
-        let mut retirements = Retirements { cx, log, retries, group_size, retired: Vec::new() };
+        let place = Place { places, permit: None };
+        let mut retirements = Retirements { cx, log, retries, group_size, exports, place, retired: Vec::new() };
         let row = row.as_ref().or(survey.families.get(&self.spec.name));
         let caution = row.and_then(|row| row.caution(&self.spec, survey.now));
         let mut due = retirements.due(synced, fenced);
@@ -130,6 +137,7 @@ impl Family {
             retirements.apply_brake(&mut due, caution, row.and_then(|row| row.ticked_at)).await?;
         }
         retirements.retire_due(&due, fenced, synced.turns_at).await?;
+        retirements.tidy_exports(caution).await?;
         let retired = retirements.retired;
         synced.take_off(&retired);
         Ok(())

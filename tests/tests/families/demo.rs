@@ -13,15 +13,16 @@ fn the_demo_shows_weeks_going_one_held_and_a_retry_refused_whatever_database_is_
     let mut rest = shown.as_str();
     for expected in [
         "week 3  ###        ###",
-        "week 4  .###       .###       week 1 is dropped",
+        "week 4  .###       .###       week 1 is exported and dropped",
         "reading batch 1 is refused",
         "week 5  .K###      .K###      week 2 is due, but kept",
         "unfinished batch 2",
         "week 6  .K.###     .K.###     week 3 is dropped",
         "a retry of batch 4 is refused",
         "week 8  .....###   .....###   batch 2 finishes",
-        "week 2 is dropped",
+        "week 2 is exported and dropped",
         "12 partitions were dropped",
+        "3000 results back from 6 exports",
     ] {
         rest = rest.split_once(expected).unwrap_or_else(|| panic!("no {expected:?} in its place in:\n{shown}")).1;
     }

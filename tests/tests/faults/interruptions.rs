@@ -1,16 +1,18 @@
 //! Every fault, at every step boundary and in every lock wait.
 
 use std::future::poll_fn;
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
 use nix::sys::signal::Signal;
 use pgretire::Outcome;
+use pgretire_export::Store;
 use pgretire_tests::{Options, Server, Sql, TestDb, blocking, start_server, within_deadline};
 use tokio_postgres::Client;
 
-use crate::site::{self, assert_retired, settle};
+use crate::site::{self, Setup, assert_retired, settle};
 use crate::victim::{self, SESSIONS, Victim, assert_nothing_left, victim_pool};
 use Act::{Run, Step, WaitBehind};
 
@@ -28,6 +30,7 @@ enum Act {
 
 const FENCE: Act = Step("Fenced");
 const CONFIRM: Act = Step("Confirmed");
+const EXPORT: Act = Step("Exported");
 const DETACH: Act = Step("Detached");
 const DEFAULT: Act = Run("CREATE TABLE strays PARTITION OF events DEFAULT");
 const GRACE: Act = Run("UPDATE pgretire.bucket_notes SET grace_until = 'infinity' WHERE keep_until < '2030-01-09'");
@@ -37,6 +40,7 @@ const READ_PARENT: Act = WaitBehind("LOCK ONLY events IN ACCESS SHARE MODE");
 const READ_WEEK: Act = WaitBehind("LOCK week1 IN ACCESS SHARE MODE");
 const READ_FILES: Act = WaitBehind("LOCK files IN ACCESS SHARE MODE");
 const WRITE_FILES: Act = WaitBehind("LOCK files IN ROW EXCLUSIVE MODE");
+const STOP_HISTORY: Act = WaitBehind("LOCK pgretire.history_entries IN SHARE MODE");
 const STOP_GUARD: Act = WaitBehind("LOCK jobs");
 
 /// Where the fault strikes, and the way there.
@@ -65,6 +69,13 @@ const POINTS: &[(&str, &[Act])] = &[
     ("after the drop", &[FENCE, CONFIRM, DETACH, Step("Retired")]),
     ("with a DEFAULT partition: after the fence", &[DEFAULT, FENCE]),
     ("with a DEFAULT partition: the drop waits", &[DEFAULT, FENCE, READ_PARENT]),
+    ("exporting: before", &[FENCE, CONFIRM]),
+    ("exporting: the trigger waits", &[FENCE, CONFIRM, WaitBehind("LOCK week1 IN ROW EXCLUSIVE MODE")]),
+    ("exporting: the record waits, after the manifest", &[FENCE, CONFIRM, STOP_HISTORY]),
+    ("exporting: after", &[FENCE, CONFIRM, EXPORT]),
+    ("exporting: stale files have gone", &[FENCE, CONFIRM, EXPORT, Run("ALTER TABLE events ADD note text"), STOP_HISTORY]),
+    ("exporting: after the detach", &[FENCE, CONFIRM, EXPORT, CONFIRM, DETACH]),
+    ("exporting: DROP waits", &[FENCE, CONFIRM, EXPORT, CONFIRM, DETACH, READ_FILES]),
     ("in a grace: lifting the seal waits", &[FENCE, GRACE, CONFIRM, DETACH, READ_WEEK]),
     ("in a grace: without the seal", &[FENCE, GRACE, CONFIRM, DETACH, Step("GraceBegan")]),
     ("in a grace: a plain DETACH waits", &[DEFAULT, FENCE, GRACE, READ_PARENT]),
@@ -123,7 +134,7 @@ async fn another_engine_finishes_wherever_the_server_crashes() {
 async fn the_server_frees_the_application_from_a_frozen_process_which_carries_on_when_thawed() {
     let db = TestDb::new().await;
     site::set_up(&db, 1).await;
-    let mut victim = Victim::in_process(&db, 0, SIGKILL_TEST);
+    let mut victim = Victim::in_process(&db, Setup::default(), SIGKILL_TEST);
     let mut waiting = None;
     for act in [FENCE, CONFIRM, DETACH, READ_FILES] {
         waiting = play(&db, &mut victim, act).await;
@@ -151,10 +162,12 @@ async fn strike(server: &Arc<Server>, fault: Fault, point: &str, acts: &[Act]) {
     // Registers the buckets, so that a writer can be admitted.
     site::engine(db.pool(), site::family()).create_ahead().await.unwrap();
     let premake = u32::from(point.starts_with("creating"));
+    let folder = tempfile::tempdir().unwrap();
+    let setup = Setup { premake, export: point.starts_with("exporting").then(|| folder.path().display().to_string()) };
     let pool = victim_pool(&db);
     let mut victim = match fault {
-        Fault::KillTheProcess => Victim::in_process(&db, premake, SIGKILL_TEST),
-        _ => Victim::in_task(pool.clone(), premake),
+        Fault::KillTheProcess => Victim::in_process(&db, setup.clone(), SIGKILL_TEST),
+        _ => Victim::in_task(pool.clone(), setup.clone()),
     };
     let mut waiting = None;
     for act in acts {
@@ -179,7 +192,7 @@ async fn strike(server: &Arc<Server>, fault: Fault, point: &str, acts: &[Act]) {
     }
     drop(waiting);
 
-    let rescuer = site::engine(pgretire_tests::pool(&db.url(), 4), site::family().premake(premake));
+    let rescuer = site::engine(pgretire_tests::pool(&db.url(), 4), setup.family());
     if point.starts_with("in a grace") {
         settle(&rescuer).await;
         assert!(
@@ -193,6 +206,18 @@ async fn strike(server: &Arc<Server>, fault: Fault, point: &str, acts: &[Act]) {
     assert_retired(&db, (!point.starts_with("restoring")).then_some(1)).await;
     let ahead = "SELECT count(*) FROM pgretire.buckets WHERE lower_bound = '2030-01-14'";
     assert_eq!(db.value::<i64>(ahead).await, i64::from(premake));
+    if let Some(folder) = &setup.export {
+        assert_exported_once(&db, folder).await;
+    }
+}
+
+async fn assert_exported_once(db: &TestDb, folder: &str) {
+    let store = Store::open(folder).unwrap();
+    let [export] = &store.exports(None).await.unwrap().exports[..] else { panic!("there is not one export") };
+    store.verify(export, |_| {}).await.unwrap();
+    let recorded = db.column::<String>("SELECT location FROM pgretire.export_status").await;
+    let folders = Path::new(&export.location).parent().unwrap().read_dir().unwrap().count();
+    assert_eq!((export.rows, recorded, folders), (1, vec![export.location.clone()], 1));
 }
 
 /// Returns the blocker and the pid that waits behind it, if the act leaves the victim waiting.

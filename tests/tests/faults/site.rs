@@ -7,6 +7,8 @@ use pgretire::{
     BoxError, Bucket, Clock, Completion, Engine, FamilySpec, Interval, Outcome, Schema, Settings, SqlGuard, Tick,
     Unfinished, async_trait,
 };
+use pgretire_export::Store;
+use serde::{Deserialize, Serialize};
 use pgretire_tests::{TestDb, changed, eventually_some};
 use time::macros::datetime;
 use tokio_postgres::Client;
@@ -49,6 +51,20 @@ pub fn family() -> FamilySpec {
         .guard(SqlGuard::new("SELECT EXISTS (SELECT FROM public.jobs)"))
         .completion(Record)
         .retire(true)
+}
+
+/// What differs from one point of failure to the next.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Setup {
+    pub premake: u32,
+    pub export: Option<String>,
+}
+
+impl Setup {
+    pub fn family(&self) -> FamilySpec {
+        let stores = self.export.iter().map(|folder| Store::open(folder).unwrap());
+        stores.fold(family().premake(self.premake), FamilySpec::export)
+    }
 }
 
 /// The clock stands still, so an engine that backs off never tries again.

@@ -11,10 +11,10 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
-use crate::site;
+use crate::site::{self, Setup};
 
 const URL_VARIABLE: &str = "PGRETIRE_VICTIM_URL";
-const PREMAKE_VARIABLE: &str = "PGRETIRE_VICTIM_PREMAKE";
+const SETUP_VARIABLE: &str = "PGRETIRE_VICTIM_SETUP";
 
 /// The victim's sessions, for a `FROM` clause.
 pub const SESSIONS: &str = "pg_stat_activity WHERE datname = current_database() AND application_name = 'victim'";
@@ -32,17 +32,17 @@ enum Body {
 }
 
 impl Victim {
-    pub fn in_task(pool: Pool, premake: u32) -> Self {
+    pub fn in_task(pool: Pool, setup: Setup) -> Self {
         let ((orders, their_orders), (answers, their_answers)) = (duplex(4096), duplex(4096));
-        let task = tokio::spawn(obey(pool, premake, their_orders, their_answers));
+        let task = tokio::spawn(obey(pool, setup, their_orders, their_answers));
         Self::new(orders, answers, Body::Task(task))
     }
 
     /// Runs `test` in a child; it must begin with [`serve_if_child`].
-    pub fn in_process(db: &TestDb, premake: u32, test: &str) -> Self {
+    pub fn in_process(db: &TestDb, setup: Setup, test: &str) -> Self {
         let mut child = Command::new(env::current_exe().unwrap())
             .args(["--exact", test, "--nocapture"])
-            .envs([(URL_VARIABLE, url(db)), (PREMAKE_VARIABLE, premake.to_string())])
+            .envs([(URL_VARIABLE, url(db)), (SETUP_VARIABLE, serde_json::to_string(&setup).unwrap())])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
@@ -86,13 +86,13 @@ impl Victim {
 /// In a child of [`Victim::in_process`], obeys the parent and never returns.
 pub async fn serve_if_child() {
     let Ok(url) = env::var(URL_VARIABLE) else { return };
-    let premake = env::var(PREMAKE_VARIABLE).unwrap().parse().unwrap();
-    obey(pool(&url, 4), premake, tokio::io::stdin(), tokio::io::stderr()).await;
+    let setup = serde_json::from_str(&env::var(SETUP_VARIABLE).unwrap()).unwrap();
+    obey(pool(&url, 4), setup, tokio::io::stdin(), tokio::io::stderr()).await;
     std::process::exit(0);
 }
 
-async fn obey(pool: Pool, premake: u32, orders: impl AsyncRead + Unpin, mut answers: impl AsyncWrite + Unpin) {
-    let engine = site::engine(pool, site::family().premake(premake));
+async fn obey(pool: Pool, setup: Setup, orders: impl AsyncRead + Unpin, mut answers: impl AsyncWrite + Unpin) {
+    let engine = site::engine(pool, setup.family());
     let mut orders = BufReader::new(orders).lines();
     while let Some(order) = orders.next_line().await.unwrap() {
         let tick = if order == "step" { engine.step().await } else { engine.tick().await };

@@ -8,6 +8,7 @@ mod actor;
 mod batches;
 mod calendar;
 mod drain;
+mod exports;
 mod history;
 mod ledger;
 mod look;
@@ -145,6 +146,18 @@ async fn writers_that_never_admit_lose_no_unfinished_row_beside_a_default_partit
         &[&WINDOWS[..], &SEAL_WINDOWS, &windows].concat(),
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_week_that_is_dropped_has_one_export_with_just_its_rows() {
+    let windows = [
+        "a week is dropped",
+        "an engine lifts a fence",
+        "an engine is killed in mid-step",
+        "a row is deleted under the seal",
+        "a stale export is discarded",
+    ];
+    explore(Events::new(Shape::Exported), exports::histories(), 10, &[&SEAL_WINDOWS[..], &windows].concat()).await;
 }
 
 #[tokio::test]

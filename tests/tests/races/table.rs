@@ -10,6 +10,7 @@ use tokio_postgres::Transaction;
 use tokio_postgres::error::SqlState;
 
 use crate::calendar::{DAY, Family, Time, WEEK, Week, instant};
+use crate::exports::Archive;
 use crate::history::{Deployment, Rule};
 use crate::model::{Look, Model, Occasion, Reply, Tally, conflict};
 use crate::phrases::{Phrase, Vocabulary, around, race};
@@ -31,6 +32,8 @@ pub enum Shape {
     Plain,
     Grace,
     Default,
+    /// Writers delete rows too.
+    Exported,
 }
 
 /// Weeks are counted from the one in focus, and rows back from the newest. A statement that is
@@ -41,6 +44,8 @@ pub enum Call {
     InsertNow { done: bool },
     Update { row: usize, done: bool, pruned: bool },
     Read { pruned: bool },
+    /// The newest row of the week in focus that may be deleted.
+    Delete,
 }
 
 impl Vocabulary for Call {
@@ -96,6 +101,11 @@ impl Event {
     }
 }
 
+pub enum Change {
+    Written(Event),
+    Deleted(Event),
+}
+
 pub struct Request {
     statement: Statement,
     /// The rows that it has to find, unless their week is going.
@@ -109,6 +119,7 @@ enum Statement {
         event: Event,
         pruned: bool,
     },
+    Delete(Event),
     /// One week, or all.
     Read(Option<i64>),
 }
@@ -130,6 +141,7 @@ impl Statement {
                 let update = "UPDATE events SET state = $2 WHERE id = $1 RETURNING id";
                 transaction.query(update, &[&event.id, &event.state()]).await
             }
+            Self::Delete(event) => transaction.query("DELETE FROM events WHERE id = $1 RETURNING id", &[&event.id]).await,
             Self::Read(Some(week)) => transaction.query("SELECT id FROM events WHERE at = $1", &[&at(week)]).await,
             Self::Read(None) => transaction.query("SELECT id FROM events", &[]).await,
         };
@@ -155,11 +167,18 @@ pub struct Events {
     /// The operation after which each was first seen in its own week.
     arrived: BTreeMap<i64, usize>,
     last_id: i64,
+    archive: Option<Archive>,
 }
 
 impl Events {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, rows: BTreeMap::new(), inserted: BTreeMap::new(), arrived: BTreeMap::new(), last_id: 0 }
+        let archive = (shape == Shape::Exported).then(Archive::new);
+        Self { shape, rows: BTreeMap::new(), inserted: BTreeMap::new(), arrived: BTreeMap::new(), last_id: 0, archive }
+    }
+
+    /// No statement has to find such a row.
+    fn may_be_deleted(&self, row: &Event) -> bool {
+        self.shape == Shape::Exported && row.id % 4 != 0
     }
 }
 
@@ -170,8 +189,7 @@ fn days(time: Time) -> Period {
 impl Model for Events {
     type Call = Call;
     type Request = Request;
-    /// The row as it was written, if one was.
-    type Effect = Option<Event>;
+    type Effect = Option<Change>;
 
     const FAMILIES: &[Family] = &[Family::Events];
     const GUARDS_OTHER_TABLES: bool = false;
@@ -187,6 +205,7 @@ impl Model for Events {
         let spec = FamilySpec::new("events", "public.events", Interval::Week, days(deployment.expiry.retention()))
             .premake(1)
             .retire(deployment.flags[0]);
+        let spec = self.archive.iter().map(Archive::store).fold(spec, FamilySpec::export);
         let guarded = |spec: FamilySpec| spec.guard(Unfinished::new("state <> 'done'"));
         let with_grace = |spec: FamilySpec| spec.grace(Grace::For(days(self.grace())));
         vec![match (self.shape, deployment.lacks) {
@@ -210,9 +229,10 @@ impl Model for Events {
                 Statement::Update { event: Event { done, ..*self.rows.values().rev().cycle().nth(row)? }, pruned }
             }
             Call::Read { pruned } => Statement::Read(pruned.then_some(focus)),
+            Call::Delete => Statement::Delete(*self.rows.values().rfind(|it| it.week == focus && self.may_be_deleted(it))?),
         };
         let matches = |row: &Event| match statement {
-            Statement::Insert(_) => false,
+            Statement::Insert(_) | Statement::Delete(_) => false,
             Statement::Update { event, .. } => row.id == event.id,
             Statement::Read(week) => week.is_none_or(|week| row.week == week),
         };
@@ -221,11 +241,11 @@ impl Model for Events {
         let may_move = self.shape == Shape::Default && pruned && snapshot_op.is_some();
         let since = if may_move { &self.arrived } else { &self.inserted };
         let in_snapshot = |row: &Event| since.get(&row.id).is_some_and(|since| *since < snapshot_op.unwrap_or(op));
-        let expected = self.rows.values().copied().filter(|row| in_snapshot(row) && matches(row));
+        let expected = self.rows.values().copied().filter(|row| in_snapshot(row) && matches(row) && !self.may_be_deleted(row));
         Some(Request { expected: expected.collect(), statement, op })
     }
 
-    async fn perform(request: Request, transaction: &Transaction<'_>) -> Result<Reply<Option<Event>>> {
+    async fn perform(request: Request, transaction: &Transaction<'_>) -> Result<Reply<Option<Change>>> {
         let Request { statement, expected, op } = request;
         let found = match statement.run(transaction).await {
             Ok(found) => found,
@@ -236,8 +256,9 @@ impl Model for Events {
         };
         ensure!(BTreeSet::from_iter(&found).len() == found.len(), "a statement found a row twice: {found:?}");
         let (written, statement) = match statement {
-            Statement::Insert(event) => (Some(event), "INSERT"),
-            Statement::Update { event, .. } => ((!found.is_empty()).then_some(event), "UPDATE"),
+            Statement::Insert(event) => (Some(Change::Written(event)), "INSERT"),
+            Statement::Update { event, .. } => ((!found.is_empty()).then_some(Change::Written(event)), "UPDATE"),
+            Statement::Delete(event) => ((!found.is_empty()).then_some(Change::Deleted(event)), "DELETE"),
             Statement::Read(_) => (None, "SELECT"),
         };
         let missing = expected.iter().filter(|event| !found.contains(&event.id));
@@ -245,15 +266,22 @@ impl Model for Events {
         Ok(if misses.is_empty() { Reply::Accepted(written, Vec::new()) } else { Reply::Missed(misses) })
     }
 
-    fn commit(&mut self, written: Option<Event>, _tally: &mut Tally) {
-        self.rows.extend(written.map(|event| (event.id, event)));
+    fn commit(&mut self, change: Option<Change>, _tally: &mut Tally) {
+        match change {
+            Some(Change::Written(event)) => drop(self.rows.insert(event.id, event)),
+            Some(Change::Deleted(event)) => drop(self.rows.remove(&event.id)),
+            None => {}
+        }
     }
 
     fn needs(&self) -> BTreeSet<Week> {
         self.rows.values().filter(|event| !event.done).map(|event| event.week()).collect()
     }
 
-    fn check(&mut self, Look { number, snapshot, .. }: &Look<'_>, tally: &mut Tally) -> Result<()> {
+    fn check(&mut self, look @ Look { number, snapshot, .. }: &Look<'_>, tally: &mut Tally) -> Result<()> {
+        if let Some(archive) = &mut self.archive {
+            archive.check(look, self.rows.values().map(|it| (it.week(), Row(it.id, 0, it.state().map(str::to_owned)))), tally)?;
+        }
         for event in self.rows.values() {
             let week = event.week();
             self.inserted.entry(event.id).or_insert(*number);

@@ -1,0 +1,11 @@
+-- Whether the family $1 has exports to discard in the store $2, and when the next that no hold keeps expires.
+SELECT
+    EXISTS (SELECT 1 FROM pgretire.exports
+            WHERE family = $1 AND state <> 'kept' AND state <> 'verified' AND store = $2 AND database = current_database()
+    ) AS needless,
+    coalesce((
+        SELECT e.keep_until FROM pgretire.exports e JOIN pgretire.buckets b ON b.id = e.bucket_id
+        WHERE e.family = $1 AND e.state = 'kept' AND e.keep_until < 'infinity' AND e.store = $2 AND e.database = current_database()
+          AND NOT pgretire.is_held(e.family, b.lower_bound, b.upper_bound)
+        ORDER BY e.keep_until LIMIT 1
+    ), 'infinity') AS expires_at

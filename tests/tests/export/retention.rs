@@ -1,0 +1,111 @@
+//! `export_retention` deletes exports as any other deletion does: never early.
+
+use pgretire::{Engine, FamilySpec, Period, SqlGuard, Tolerance};
+
+use crate::faulty::{Fault, Faulty};
+use crate::site::*;
+
+fn kept_for(spec: FamilySpec, days: u32) -> FamilySpec {
+    spec.export_retention(Period::days(days).unwrap())
+}
+
+/// Days -41 and -40 are exported under a retention of 45 days, which ends in 5 and 6 days.
+async fn exported() -> (Site, Engine) {
+    let site = Site::new([-41, -40]).await;
+    let engine = site.engine(kept_for(site.family(), 45));
+    drain(&engine).await;
+    (site, engine)
+}
+
+async fn pass_days(site: &Site, engine: &Engine, days: i64) -> Report {
+    site.clock.advance(time::Duration::days(days));
+    drain(engine).await
+}
+
+#[tokio::test]
+async fn an_export_goes_when_its_last_row_has_been_kept_for_the_retention() {
+    let (site, engine) = exported().await;
+    pass_days(&site, &engine, 4).await;
+    assert_eq!(site.exported().await, [-41, -40]);
+    site.clock.advance(time::Duration::DAY);
+    assert_eq!(engine.check(pgretire_tests::changed(Tolerance::default(), |it| it.overdue = Default::default())).await.unwrap()
+        .iter().filter(|finding| finding.message.contains("export_retention")).count(), 1);
+    tick(&engine).await.says(&["t_m41", "had its export deleted"]);
+    assert_eq!(site.exported().await, [-40]);
+    let deleted = "SELECT table_name FROM pgretire.history WHERE event = 'export_deleted'";
+    assert_eq!(site.column::<String>(deleted).await, ["t_m41"]);
+}
+
+#[tokio::test]
+async fn a_hold_keeps_an_export_until_it_is_released() {
+    let (site, engine) = exported().await;
+    let hold = engine.hold(None, site.bounds(-41).await, "audit").await.unwrap().hold;
+    pass_days(&site, &engine, 7).await;
+    assert_eq!(site.exported().await, [-41]);
+    engine.release(hold.id).await.unwrap();
+    drain(&engine).await;
+    assert_eq!(site.exported().await, [0; 0]);
+}
+
+#[tokio::test]
+async fn a_hold_waits_for_a_deletion_that_is_under_way_and_keeps_the_rest() {
+    let (site, _) = exported().await;
+    let store = Faulty::new(&site);
+    store.on("delete", Fault::Hang);
+    let (engine, operator) = (site.engine(kept_for(family().export(store.store()), 45)), site.exporting());
+    tokio::join!(pass_days(&site, &engine, 7), async {
+        store.wait_until_struck().await;
+        tokio::join!(async { operator.hold(None, pgretire::Bounds::ALL, "audit").await.unwrap() }, async {
+            site.wait_until_any_blocked().await;
+            store.mend();
+        })
+    });
+    assert_eq!(site.exported().await, [-40]);
+}
+
+#[tokio::test]
+async fn a_longer_retention_is_a_promise_that_only_shorten_takes_back() {
+    for longer in [None, Some(Period::days(100).unwrap())] {
+        let (site, engine) = exported().await;
+        drain(&site.engine(site.family().export_retention(longer))).await;
+        pass_days(&site, &engine, 7).await;
+        let listed = engine.shorten("t", false).await.unwrap();
+        assert_eq!(listed.iter().filter(|it| it.export && it.due_now).count(), 2, "{listed:?}");
+        drain(&engine).await;
+        assert_eq!(site.exported().await, [-41, -40]);
+        engine.shorten("t", true).await.unwrap();
+        drain(&engine).await;
+        assert_eq!(site.exported().await, [0; 0]);
+    }
+}
+
+#[tokio::test]
+async fn the_flag_a_missing_rule_and_the_brake_keep_expired_exports() {
+    let (site, engine) = exported().await;
+    pass_days(&site, &site.engine(kept_for(site.family(), 45).retire(false)), 7).await;
+    drain(&site.engine(kept_for(site.family(), 45).retire(false).guard(SqlGuard::new("SELECT false")))).await;
+    drain(&engine).await.says(&["held by rules"]);
+    assert_eq!(site.exported().await, [-41, -40]);
+
+    let (site, engine) = exported().await;
+    pass_days(&site, &engine, 400).await.says(&["expired exports stay"]);
+    assert_eq!(site.exported().await, [-41, -40]);
+    engine.approve("t").await.unwrap();
+    drain(&engine).await;
+    drain(&engine).await;
+    assert_eq!(site.exported().await, [0; 0]);
+}
+
+#[tokio::test]
+async fn a_copy_of_the_database_under_another_name_deletes_none_of_the_originals_exports() {
+    let (site, engine) = exported().await;
+    site.add_days("t", [-39]).await;
+    step_until(&engine, "exported").await;
+    let copy = pgretire_tests::TestDb::new().await;
+    copy.load_dump_of(&site, &[]).await;
+    site.clock.advance(time::Duration::days(6));
+    let theirs = Engine::new(copy.pool(), vec![kept_for(site.family(), 45)], site.settings()).unwrap();
+    assert_eq!(drain(&theirs).await.names(), ["confirmed", "exporting", "exported", "detached", "retired"]);
+    assert_eq!(site.store().exports(None).await.unwrap().exports.len(), 4);
+    assert!(theirs.status().await.unwrap().families[0].notices.iter().any(|it| it.found.contains("does not reach")));
+}
