@@ -22,7 +22,7 @@ soak:
 	PGRETIRE_HISTORIES=10000 cargo test --release --workspace --test races
 
 bench:
-	@scripts/install postgresql pg_partman pg-partsmith
+	@scripts/install postgresql pg_partman pg-partsmith duckdb-postgres
 	PATH="$$PATH:$(CURDIR)/target/peers/bin" cargo bench --workspace --bench suite -- $(PARTS)
 
 lint:

@@ -61,11 +61,11 @@ pub use async_trait::async_trait;
 pub use db::wait_for_database;
 pub use model::{
     Approval, Bounds, BoxError, Bucket, BucketRecord, BucketState, BucketStatus, Clock, Completion, ConfigError,
-    DatabaseError, Error, Event, ExportRecord, ExportSource, Exporter, Failure, FamilyOverview, FamilySpec, FamilyStatus, Fate, Finding, FindingKind,
-    FoundTable, Grace, Guard, Held, HistoryEntry, Hold, Ident, Interval, Key, KeyExpressions, Moment, OtherFamily,
-    Outcome, Overview, PartitionName, Period, Placed, Problem, Proposal, ProposedFamily, ProposedSettings, Prospect,
-    Result, Rule, Settings, Shortened, Stake, Status, Step, Summary, TableName, TablePattern, Tables, Tick, Tolerance,
-    Verdict, Verified, Wait, printable,
+    DatabaseError, Error, Event, ExportRecord, ExportSource, Exporter, Failure, FamilyOverview, FamilySpec,
+    FamilyStatus, Fate, Finding, FindingKind, FoundTable, Grace, Guard, Held, HistoryEntry, Hold, Ident, Interval, Key,
+    KeyExpressions, Moment, OtherFamily, Outcome, Overview, PartitionName, Period, Placed, Problem, Proposal,
+    ProposedFamily, ProposedSettings, Prospect, Result, Rule, Settings, Shortened, Stake, Status, Step, Summary,
+    TableName, TablePattern, Tables, Tick, Tolerance, Verdict, Verified, Wait, printable,
 };
 #[cfg(feature = "object-store")]
 pub use outbox::DeleteObjects;

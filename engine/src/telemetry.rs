@@ -43,7 +43,8 @@ pub(crate) fn count(family: &str, outcome: &Outcome) {
         Outcome::Restored => counter!("pgretire_buckets_restored_total", "family" => family),
         Outcome::Exported(export) => {
             counter!("pgretire_exported_rows_total", "family" => family.clone()).increment(export.rows.unsigned_abs());
-            counter!("pgretire_exported_bytes_total", "family" => family.clone()).increment(export.bytes.unsigned_abs());
+            counter!("pgretire_exported_bytes_total", "family" => family.clone())
+                .increment(export.bytes.unsigned_abs());
             counter!("pgretire_exports_total", "family" => family)
         }
         Outcome::ExportDeleted => counter!("pgretire_exports_deleted_total", "family" => family),

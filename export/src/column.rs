@@ -35,7 +35,10 @@ pub(crate) enum Form {
     Int64,
     Float32,
     Float64,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     /// A number of any size, as a string.
     Numeric,
     String,

@@ -39,7 +39,9 @@ struct Source {
 
 impl Source {
     fn new(array: &dyn Array, column: &Column) -> Self {
-        let Some(element) = column.list_of else { return Self { values: Values::new(array, column.form), lists: None } };
+        let Some(element) = column.list_of else {
+            return Self { values: Values::new(array, column.form), lists: None };
+        };
         let lists = array.as_list::<i32>();
         let values = Values::new(lists.values(), column.form);
         Self { values, lists: Some((element, lists.offsets().clone(), lists.nulls().cloned())) }
@@ -90,7 +92,13 @@ impl Values {
             _ if form.width().is_some() => (none(), parts.buffers()[0].clone()),
             _ => (parts.buffers()[0].clone().into(), parts.buffers()[1].clone()),
         };
-        Self { form, data, ends, nulls: array.nulls().filter(|nulls| nulls.null_count() > 0).cloned(), scratch: Vec::new() }
+        Self {
+            form,
+            data,
+            ends,
+            nulls: array.nulls().filter(|nulls| nulls.null_count() > 0).cloned(),
+            scratch: Vec::new(),
+        }
     }
 
     #[inline]

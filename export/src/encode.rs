@@ -130,7 +130,8 @@ impl Values {
     #[inline]
     fn push_value(&mut self, value: &[u8]) -> Option<()> {
         let data = &mut self.data;
-        let (int32, int64) = (|| value.try_into().ok().map(i32::from_be_bytes), || value.try_into().ok().map(i64::from_be_bytes));
+        let (int32, int64) =
+            (|| value.try_into().ok().map(i32::from_be_bytes), || value.try_into().ok().map(i64::from_be_bytes));
         match self.form {
             Form::Boolean | Form::Uuid | Form::Interval | Form::Bytes | Form::String | Form::Json | Form::Text => {
                 data.extend_from_slice(value);
@@ -165,7 +166,9 @@ impl Values {
     fn finish(mut self) -> Result<ArrayRef, ArrowError> {
         let (length, nulls) = (self.nulls.len(), self.nulls.finish());
         let buffers = match self.form {
-            Form::Boolean => return Ok(Arc::new(BooleanArray::new(self.data.iter().map(|byte| *byte != 0).collect(), nulls))),
+            Form::Boolean => {
+                return Ok(Arc::new(BooleanArray::new(self.data.iter().map(|byte| *byte != 0).collect(), nulls)));
+            }
             Form::Interval => {
                 let intervals = || self.data.as_chunks().0.iter().copied().map(i128::from_be_bytes);
                 let parts: Vec<ArrayRef> = vec![

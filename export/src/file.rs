@@ -127,7 +127,12 @@ fn properties(columns: &[Column], key: Option<&str>) -> WriterProperties {
             Form::Timestamp | Form::Timestamptz => properties
                 .set_column_dictionary_enabled(path.clone(), false)
                 .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
-            Form::Int16 | Form::Int32 | Form::Int64 | Form::Date | Form::Time | Form::Decimal { precision: 2..=18, .. } => properties
+            Form::Int16
+            | Form::Int32
+            | Form::Int64
+            | Form::Date
+            | Form::Time
+            | Form::Decimal { precision: 2..=18, .. } => properties
                 .set_column_dictionary_page_size_limit(path.clone(), 16 << 10)
                 .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
             _ if form.width().is_none() => properties.set_column_encoding(path, Encoding::DELTA_LENGTH_BYTE_ARRAY),
@@ -155,7 +160,8 @@ impl Reader {
         if sha256(&content) != expected.sha256 {
             return Err(expected.damaged("its SHA-256 is not the manifest's"));
         }
-        let metadata = ArrowReaderMetadata::load(&content, Default::default()).map_err(|error| expected.damaged(error))?;
+        let metadata =
+            ArrowReaderMetadata::load(&content, Default::default()).map_err(|error| expected.damaged(error))?;
         let fields = metadata.schema().fields().iter().map(|field| field.as_ref().clone());
         if !fields.eq(columns.iter().map(Column::field)) {
             return Err(expected.damaged("its columns are not the manifest's"));
@@ -192,8 +198,10 @@ impl Reader {
             self.batches = None;
             let Some(group) = self.row_groups.next() else { return Ok(None) };
             let row_bytes = (self.expected.copy_bytes / self.expected.rows.max(1)).max(1) as usize;
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.content.clone(), self.metadata.clone());
-            let builder = builder.with_row_groups(vec![group]).with_batch_size((CHUNK_BYTES / row_bytes).clamp(1, 4_096));
+            let builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(self.content.clone(), self.metadata.clone());
+            let builder =
+                builder.with_row_groups(vec![group]).with_batch_size((CHUNK_BYTES / row_bytes).clamp(1, 4_096));
             self.batches = Some(builder.build()?);
         }
     }

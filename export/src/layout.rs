@@ -19,7 +19,8 @@ pub(crate) fn database(name: &str, id: &str) -> String {
 /// The name itself if no shell, glob or file system reads anything into it. Otherwise a hash keeps it apart.
 pub(crate) fn folder_name(name: &str) -> String {
     let is_plain = |(at, c): (usize, char)| c.is_ascii_alphanumeric() || c == '_' || (at > 0 && matches!(c, '.' | '-'));
-    let plain: String = name.chars().enumerate().map(|it| if is_plain(it) { it.1 } else { '_' }).take(LONGEST_NAME).collect();
+    let plain: String =
+        name.chars().enumerate().map(|it| if is_plain(it) { it.1 } else { '_' }).take(LONGEST_NAME).collect();
     if plain == name { plain } else { format!("{plain}-{}", &sha256(name.as_bytes())[..8]) }
 }
 
@@ -36,5 +37,13 @@ fn instant(moment: Moment) -> String {
     let Some(at) = moment.finite().filter(|at| at.year() > 0) else {
         return if moment == Moment::Never { "99999999T999999Z" } else { "00000000T000000Z" }.to_owned();
     };
-    format!("{:04}{:02}{:02}T{:02}{:02}{:02}Z", at.year(), u8::from(at.month()), at.day(), at.hour(), at.minute(), at.second())
+    format!(
+        "{:04}{:02}{:02}T{:02}{:02}{:02}Z",
+        at.year(),
+        u8::from(at.month()),
+        at.day(),
+        at.hour(),
+        at.minute(),
+        at.second()
+    )
 }

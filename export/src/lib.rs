@@ -41,7 +41,9 @@ pub use object_store;
 pub use store::Store;
 
 /// Runs work for the processor or the disk where it holds up no other task.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> pgretire::Result<T> + Send + 'static) -> pgretire::Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> pgretire::Result<T> + Send + 'static,
+) -> pgretire::Result<T> {
     // A panic's message could quote a value.
     tokio::task::spawn_blocking(work).await.map_err(|_| pgretire::Error::Failed("the work panicked".to_owned()))?
 }

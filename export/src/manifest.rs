@@ -57,7 +57,9 @@ impl Manifest {
         let damaged = |cause: &dyn Display| Error::Failed(format!("{NAME} is damaged: {cause}"));
         let Version { pgretire_export: format } = serde_json::from_slice(content).map_err(|error| damaged(&error))?;
         if format != FORMAT {
-            return Err(Error::Failed(format!("it has format {format}, and this program reads {FORMAT}; upgrade pgretire")));
+            return Err(Error::Failed(format!(
+                "it has format {format}, and this program reads {FORMAT}; upgrade pgretire"
+            )));
         }
         let manifest: Self = serde_json::from_slice(content).map_err(|error| damaged(&error))?;
         if manifest.files.iter().try_fold(0u64, |sum, file| sum.checked_add(file.rows)) != Some(manifest.rows) {

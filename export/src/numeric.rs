@@ -17,8 +17,14 @@ impl<'a> Numeric<'a> {
     /// `None` for NaN and the infinities.
     pub fn parse(value: &'a [u8]) -> Option<Self> {
         let ([_count, weight, sign, scale], digits) = value.as_chunks::<2>().0.split_first_chunk()?;
-        let (weight, sign, scale) = (i16::from_be_bytes(*weight), u16::from_be_bytes(*sign), u16::from_be_bytes(*scale));
-        matches!(sign, POSITIVE | NEGATIVE).then_some(Self { weight: weight.into(), negative: sign == NEGATIVE, scale, digits })
+        let (weight, sign, scale) =
+            (i16::from_be_bytes(*weight), u16::from_be_bytes(*sign), u16::from_be_bytes(*scale));
+        matches!(sign, POSITIVE | NEGATIVE).then_some(Self {
+            weight: weight.into(),
+            negative: sign == NEGATIVE,
+            scale,
+            digits,
+        })
     }
 
     fn digit(&self, power: i32) -> u16 {

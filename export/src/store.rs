@@ -65,7 +65,8 @@ impl Store {
             None => {
                 // Where files go must not depend on where the command is started.
                 let folder: PathBuf = std::path::Path::new(location).components().collect();
-                let prefix = Path::from_absolute_path(&folder).map_err(|_| wrong("is relative, or has a part such as `..`"))?;
+                let prefix =
+                    Path::from_absolute_path(&folder).map_err(|_| wrong("is relative, or has a part such as `..`"))?;
                 let objects = PrefixStore::new(LocalFileSystem::new().with_fsync(true), prefix);
                 let (location, objects) = (folder.display().to_string(), OnceLock::from(Arc::new(objects) as Arc<_>));
                 Shared { location, folder: Some(folder), objects, ..Shared::default() }
@@ -135,7 +136,11 @@ impl Store {
         }
         let probe = async {
             self.in_folder(|_| Ok(())).await?;
-            self.objects()?.list(Some(&Path::from("pgretire-probe"))).try_next().await.map_err(|error| self.failed(&error))
+            self.objects()?
+                .list(Some(&Path::from("pgretire-probe")))
+                .try_next()
+                .await
+                .map_err(|error| self.failed(&error))
         };
         self.within(QUICK, probe).await.map(drop).inspect_err(|error| {
             *down() = (started.elapsed() >= QUICK / 10).then(|| (started + started.elapsed() * 5, error.to_string()));

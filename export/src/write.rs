@@ -22,8 +22,7 @@ pub(crate) const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub(crate) const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 /// Types are then named with their schemas, and rows come in the order in which they are stored.
-const SCAN_SETTINGS: &str =
-    "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0";
+const SCAN_SETTINGS: &str = "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0";
 
 #[async_trait]
 impl Exporter for Store {
@@ -91,7 +90,8 @@ impl Store {
         key: &str,
         columns: Arc<[Column]>,
     ) -> Result<(Vec<DataFile>, BTreeSet<usize>)> {
-        let value = |column: &Column| if column.form == Form::Text { column.as_text() } else { column.ident().to_string() };
+        let value =
+            |column: &Column| if column.form == Form::Text { column.as_text() } else { column.ident().to_string() };
         let values = columns.iter().map(value).collect::<Vec<_>>().join(", ");
         let copy = format!("COPY (SELECT {values} FROM {}) TO STDOUT (FORMAT binary)", source.bucket.table);
         let rows = Rows { stream: Box::pin(db.copy_out(&copy).await?), begun: false, ended: false };

@@ -34,17 +34,18 @@ impl Batches {
     pub fn specs(&self) -> Vec<FamilySpec> {
         let (archive_table, templates_table) = self.partitioned_tables();
         let Self { config, names, retention } = self;
+        let erases = config.own_tables.is_none();
         let weekly = |name: &str, table| {
             let spec = FamilySpec::new(name, table, Interval::Week, *retention).premake(config.premake);
             if config.brake { spec } else { spec.brake(false) }
         };
         vec![
             weekly(&names.archive_family, archive_table)
-                .guard(ArchiveGuard(names.clone()))
+                .guard(ArchiveGuard { names: names.clone(), erases })
                 .completion(ArchiveCompletion { names: names.clone(), clock: config.clock.clone() })
                 .retire(config.retire_archive),
             weekly(&names.templates_family, templates_table)
-                .guard(TemplatesGuard { names: names.clone(), file_column: self.template_file_column() })
+                .guard(TemplatesGuard { names: names.clone(), erases, file_column: self.template_file_column() })
                 .retire(config.retire_templates),
         ]
     }

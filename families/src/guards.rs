@@ -7,17 +7,24 @@ use tokio_postgres::{Client, Row};
 use crate::config::wrong;
 use crate::names::Names;
 
-pub(crate) struct ArchiveGuard(pub Names);
+pub(crate) struct ArchiveGuard {
+    pub names: Names,
+    pub erases: bool,
+}
 
 #[async_trait]
 impl Guard for ArchiveGuard {
     async fn check(&self, db: &Client, bucket: &Bucket) -> Result<Verdict, BoxError> {
-        find_unfinished(db, &self.0.place(sql!("archive_guard")), bucket).await
+        match find_unfinished(db, &self.names.place(sql!("archive_guard")), bucket).await? {
+            Verdict::Clear if self.erases => find_unerased(db, &self.names, &self.names.archive_family, bucket).await,
+            verdict => Ok(verdict),
+        }
     }
 }
 
 pub(crate) struct TemplatesGuard {
     pub names: Names,
+    pub erases: bool,
     pub file_column: Ident,
 }
 
@@ -29,7 +36,10 @@ impl Guard for TemplatesGuard {
         if by_index(db, &fileless, &[]).await?.is_some() {
             return Ok(Verdict::Needed("it holds a template with no file; delete that, or give it a file".to_owned()));
         }
-        find_unfinished(db, &self.names.place(sql!("templates_guard")), bucket).await
+        match find_unfinished(db, &self.names.place(sql!("templates_guard")), bucket).await? {
+            Verdict::Clear if self.erases => find_unerased(db, &self.names, &self.names.templates_family, bucket).await,
+            verdict => Ok(verdict),
+        }
     }
 
     async fn validate(&self, db: &Client, parent: &TableName) -> Result<(), Error> {
@@ -67,6 +77,14 @@ async fn find_unfinished(db: &Client, query: &str, bucket: &Bucket) -> Result<Ve
     let (id, count, tie): (&str, i64, &str) = (oldest.try_get(0)?, oldest.try_get(1)?, oldest.try_get(2)?);
     let others = if count > 1 { format!(" (and {} more)", count - 1) } else { String::new() };
     Ok(Verdict::Needed(format!("unfinished batch {id} {tie}{others}")))
+}
+
+/// A drop would take what was deleted with it, but an export would keep it.
+async fn find_unerased(db: &Client, names: &Names, family: &str, bucket: &Bucket) -> Result<Verdict, BoxError> {
+    let [lower, upper] = bounds(bucket);
+    let found = by_index(db, &names.place(sql!("unerased_guard")), &[lower, upper, (&family, Type::TEXT)]).await?;
+    let needed = |row: Row| format!("deleted {} has to be erased before this week is exported", row.get::<_, &str>(0));
+    Ok(found.map(needed).map_or(Verdict::Clear, Verdict::Needed))
 }
 
 /// Runs a statement on plain index scans. Stale statistics would have it read all of history, and a

@@ -6,6 +6,15 @@ use tokio_postgres::types::Type;
 use crate::call::Parameters;
 use crate::{Batch, BatchError, BatchId, Batches, File, FileId, Upload};
 
+/// The server holds about ten times an array's size in memory while it stores the lines.
+const PART_BYTES: usize = 1 << 20;
+
+/// The three pieces of `batch.upload`. All are sent before the first has answered, so a setting carries the id.
+const BEGIN_UPLOAD: &str = "SELECT set_config('pgretire.upload', batch.begin_upload($1, $2, $3, $4)::text, true)";
+const UPLOAD_PART: &str = "SELECT FROM batch.append(current_setting('pgretire.upload')::bigint, $1)";
+const END_UPLOAD: &str =
+    "SELECT * FROM batch.end_upload(batch.append(current_setting('pgretire.upload')::bigint, $1), $2)";
+
 impl Batches {
     /// Stores a file in the current week, which then stays at least until the file's `expires_at`.
     pub async fn upload(
@@ -14,14 +23,19 @@ impl Batches {
         upload: Upload<'_>,
         lines: &[impl AsRef<str> + Sync],
     ) -> Result<File, BatchError> {
-        let parameters: Parameters = &[
+        let (parts, key) = (parts(lines), (&upload.object_key as _, Type::TEXT));
+        let parts: Vec<_> = parts.iter().map(|part| [(part as _, Type::TEXT_ARRAY), key.clone()]).collect();
+        let begin: Parameters = &[
             (&upload.owner, Type::TEXT),
-            (&texts(lines), Type::TEXT_ARRAY),
             (&upload.expiry_seconds, Type::INT8),
             (&upload.complete, Type::BOOL),
-            (&upload.object_key, Type::TEXT),
+            key.clone(),
         ];
-        self.call_for_file(transaction, "batch.upload($1, $2, $3, $4, $5)", parameters).await
+        let (last, earlier) = parts.split_last().expect("there is always a part");
+        let mut statements = vec![(BEGIN_UPLOAD, begin)];
+        statements.extend(earlier.iter().map(|part| (UPLOAD_PART, &part[..1])));
+        statements.push((END_UPLOAD, last));
+        Ok(File::from_row(&self.call_all(transaction, &statements).await?[0]))
     }
 
     /// Adds lines to a file, in the week in which its upload began. Existing batches do not get them.
@@ -31,8 +45,11 @@ impl Batches {
         file: FileId,
         lines: &[impl AsRef<str> + Sync],
     ) -> Result<File, BatchError> {
-        let parameters: Parameters = &[(&file.0, Type::INT8), (&texts(lines), Type::TEXT_ARRAY)];
-        self.call_for_file(transaction, "batch.append($1, $2)", parameters).await
+        let parts = parts(lines);
+        let parts: Vec<_> =
+            parts.iter().map(|part| [(&file.0 as _, Type::INT8), (part as _, Type::TEXT_ARRAY)]).collect();
+        let statements: Vec<_> = parts.iter().map(|part| ("SELECT * FROM batch.append($1, $2)", &part[..])).collect();
+        Ok(File::from_row(&self.call_all(transaction, &statements).await?[0]))
     }
 
     /// Ends an upload [in parts](Upload::in_parts), so that batches can start on the file.
@@ -100,6 +117,16 @@ impl Batches {
     }
 }
 
-fn texts(lines: &[impl AsRef<str>]) -> Vec<&str> {
-    lines.iter().map(AsRef::as_ref).collect()
+/// At least one, even without lines.
+fn parts(lines: &[impl AsRef<str>]) -> Vec<Vec<&str>> {
+    let (mut parts, mut room) = (vec![Vec::new()], PART_BYTES);
+    for line in lines.iter().map(AsRef::as_ref) {
+        if room == 0 {
+            parts.push(Vec::new());
+            room = PART_BYTES;
+        }
+        room = room.saturating_sub(line.len() + size_of::<i32>());
+        parts.last_mut().expect("there is always a part").push(line);
+    }
+    parts
 }

@@ -7,12 +7,17 @@ DECLARE
     since timestamptz;
     naps bigint := 0;
     allowed interval;
+    awake timestamptz := clock_timestamp();
+    lag interval := '0';
 BEGIN
     WHILE NOT pg_try_advisory_xact_lock_shared(1885827591, worker) LOOP
         -- Short naps, since the end of a detach waits for every older snapshot.
         PERFORM pg_sleep(0.002);
         COMMIT;
         naps := naps + 1;
+        -- Each read of a large pg_locks holds up every lock: this loop, and then the rollback that frees the application.
+        lag := greatest(clock_timestamp() - awake, lag * 0.998);
+        awake := clock_timestamp();
         CONTINUE WHEN naps % 8 <> 0;
 
         SELECT coalesce(array_agg(pid) FILTER (WHERE pid = ANY (waiters)), array_agg(pid)),
@@ -30,7 +35,8 @@ BEGIN
         -- A cancel does nothing to a session that waits for its client.
         PERFORM CASE WHEN wait_event_type IS DISTINCT FROM 'Client' THEN pg_cancel_backend(worker)
                      WHEN clock_timestamp() - since >= allowed + interval '50 ms' THEN pg_terminate_backend(worker) END
-        FROM pg_stat_get_activity(worker) WHERE clock_timestamp() - since >= allowed - interval '40 ms';
+        FROM pg_stat_get_activity(worker)
+        WHERE clock_timestamp() - since >= allowed - least(interval '30 ms' + 3 * lag, interval '220 ms');
         COMMIT;
     END LOOP;
 END $$

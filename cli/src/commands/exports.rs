@@ -61,7 +61,8 @@ fn describe(Listing { exports, damaged, .. }: &Listing, verified: bool) -> Strin
 }
 
 fn row(export: &Export) -> [String; 8] {
-    let [family, database, id] = [&export.family, &export.database, &export.id].map(|text| printable(text).into_owned());
+    let [family, database, id] =
+        [&export.family, &export.database, &export.id].map(|text| printable(text).into_owned());
     let [from, before, at] = [export.bounds.lower, export.bounds.upper, export.exported_at].map(instant);
     [family, database, from, before, export.rows.to_string(), size(export.bytes as i64), at, id]
 }
@@ -102,7 +103,9 @@ async fn store_with(mut stores: Vec<Store>, family: &str) -> Result<Store> {
     }
     match <[Store; 1]>::try_from(stores) {
         Ok([store]) => Ok(store),
-        Err(none) if none.is_empty() => bail!("no store has exports of a family {family:?}; `pgretire exports` lists them"),
+        Err(none) if none.is_empty() => {
+            bail!("no store has exports of a family {family:?}; `pgretire exports` lists them")
+        }
         Err(_) => bail!("several stores have exports of a family {family:?}; use a config file that names only one"),
     }
 }

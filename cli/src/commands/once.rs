@@ -70,7 +70,13 @@ fn follow(news: mpsc::Receiver<News>, quiet: bool) -> Result<Vec<Event>> {
                 progress.say(format!("{dropped} dropped; {}", events::line(&event)));
                 if matches!(
                     event.outcome,
-                    Outcome::Created | Outcome::Exported(_) | Outcome::ExportDeleted | Outcome::GraceBegan | Outcome::Restored | Outcome::Retired | Outcome::Closed(_)
+                    Outcome::Created
+                        | Outcome::Exported(_)
+                        | Outcome::ExportDeleted
+                        | Outcome::GraceBegan
+                        | Outcome::Restored
+                        | Outcome::Retired
+                        | Outcome::Closed(_)
                 ) {
                     if !quiet {
                         progress.above(|| output::print(&format!("{event}\n")))?;

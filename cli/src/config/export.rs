@@ -25,9 +25,12 @@ impl Stores {
         self.locations.borrow_mut().insert(spec.name().to_owned(), location.clone());
         // A section that takes back the default store takes back its retention too.
         let applies = store.is_some() || section.table.get("export_retention").is_some();
-        let spec = spec.export_retention(section.parsed_by("export_retention", retention)?.flatten().filter(|_| applies));
+        let spec =
+            spec.export_retention(section.parsed_by("export_retention", retention)?.flatten().filter(|_| applies));
         Ok(match location.zip(store) {
-            Some((location, store)) => spec.export(self.by_location.borrow_mut().entry(location).or_insert(store).clone()),
+            Some((location, store)) => {
+                spec.export(self.by_location.borrow_mut().entry(location).or_insert(store).clone())
+            }
             None => spec,
         })
     }

@@ -86,7 +86,8 @@ fn alike(a: &BucketStatus, b: &BucketStatus) -> bool {
         (first, second) => first == second,
     };
     same_prospect
-        && (a.state, a.fate, a.enters_grace, a.export.is_some()) == (b.state, b.fate, b.enters_grace, b.export.is_some())
+        && (a.state, a.fate, a.enters_grace, a.export.is_some())
+            == (b.state, b.fate, b.enters_grace, b.export.is_some())
         && a.bounds.upper == b.bounds.lower
 }
 
@@ -95,7 +96,9 @@ fn row(family: &FamilyStatus, bucket: &BucketStatus) -> [String; 7] {
         Prospect::Goes => match bucket.fate {
             Some(fate) => format!("{fate}; the next run closes its bucket"),
             None if bucket.enters_grace => "detached at the next run, and kept for its grace".to_owned(),
-            None if family.export.is_some() && bucket.export.is_none() => "exported and dropped at the next run".to_owned(),
+            None if family.export.is_some() && bucket.export.is_none() => {
+                "exported and dropped at the next run".to_owned()
+            }
             None => "dropped at the next run".to_owned(),
         },
         Prospect::Held(Held::Brake(_)) => "kept: the brake waits for `pgretire approve`".to_owned(),
@@ -104,7 +107,9 @@ fn row(family: &FamilyStatus, bucket: &BucketStatus) -> [String; 7] {
             format!("{}, for {}", printable(cause), span(Duration::from_secs(*seconds)))
         }
         Prospect::Gone(at) => match bucket.fate.unwrap_or(Fate::Dropped) {
-            Fate::Dropped if let Some(export) = &bucket.export => format!("dropped {}; exported: {export}", instant(*at)),
+            Fate::Dropped if let Some(export) = &bucket.export => {
+                format!("dropped {}; exported: {export}", instant(*at))
+            }
             Fate::Dropped => format!("dropped {}", instant(*at)),
             fate => format!("{fate}; closed {}", instant(*at)),
         },
@@ -127,6 +132,7 @@ fn folded_row(family: &FamilyStatus, run: &[BucketStatus]) -> [String; 7] {
 fn warnings(family: &FamilyStatus) -> String {
     let disagreements =
         family.disagreements.iter().chain(&family.cannot_create).map(|problem| format!("  fault: {problem}\n"));
-    let store = family.cannot_export.iter().map(|cause| format!("  fault: nothing can be exported: {}\n", printable(cause)));
+    let store =
+        family.cannot_export.iter().map(|cause| format!("  fault: nothing can be exported: {}\n", printable(cause)));
     disagreements.chain(store).chain(family.notices.iter().map(|problem| format!("  warning: {problem}\n"))).collect()
 }

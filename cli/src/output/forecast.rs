@@ -8,7 +8,8 @@ use super::words::{count, size};
 
 pub fn forecast(plan: &Status, sweeps: &[Backlog]) -> String {
     let buckets = || plan.families.iter().flat_map(|family| &family.buckets);
-    let goes = |it: &BucketStatus| it.fate.is_none() && matches!(it.prospect, Prospect::Goes | Prospect::Delayed { .. });
+    let goes =
+        |it: &BucketStatus| it.fate.is_none() && matches!(it.prospect, Prospect::Goes | Prospect::Delayed { .. });
     let (detached, dropped): (Vec<_>, Vec<_>) = buckets().filter(|it| goes(it)).partition(|bucket| bucket.enters_grace);
     let created = count(plan.families.iter().map(|family| family.to_create.len()).sum(), "partition");
     let mut text = match detached.len() {
@@ -21,7 +22,8 @@ pub fn forecast(plan: &Status, sweeps: &[Backlog]) -> String {
 
     let exporting = plan.families.iter().filter(|family| family.export.is_some()).flat_map(|family| &family.buckets);
     if let exported @ 1.. = exporting.filter(|it| goes(it) && !it.enters_grace && it.export.is_none()).count() {
-        text += &format!("It would first export {}, and drop only what it can read back.\n", count(exported, "partition"));
+        text +=
+            &format!("It would first export {}, and drop only what it can read back.\n", count(exported, "partition"));
     }
     let enabled = sweeps.iter().filter(|backlog| backlog.enabled && backlog.configured);
     if let items @ 1.. = enabled.filter_map(|backlog| backlog.counted.as_ref()).map(|counted| counted.due).sum::<u64>()

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Bounds, BucketState, ExportRecord, Fate, Held, Interval, Moment, Period, Problem, Rule, TableName, printable};
+use super::{
+    Bounds, BucketState, ExportRecord, Fate, Held, Interval, Moment, Period, Problem, Rule, TableName, printable,
+};
 
 /// Every family as it stands, and what a run would do now.
 #[derive(Clone, Debug, Serialize)]

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Completion, ConfigError, Exporter, Grace, Guard, Ident, Interval, Key, KeyExpressions, PartitionName, Period, Problem, Rule,
+    Completion, ConfigError, Exporter, Grace, Guard, Ident, Interval, Key, KeyExpressions, PartitionName, Period,
+    Problem, Rule,
 };
 
 const MAX_PREMAKE: u32 = 1_000;
@@ -206,9 +207,11 @@ impl FamilySpec {
             return Err(self.wrong("export", found, "remove one of the two"));
         }
         match (self.export_retention, self.retention) {
-            (Some(_), _) if self.export.is_none() => {
-                Err(self.wrong("export_retention", "without `export` nothing is exported", "set `export`, or remove this"))
-            }
+            (Some(_), _) if self.export.is_none() => Err(self.wrong(
+                "export_retention",
+                "without `export` nothing is exported",
+                "set `export`, or remove this",
+            )),
             (Some(exports), Some(partitions)) if exports.approximate() <= partitions.approximate() => Err(self.wrong(
                 "export_retention",
                 format!("it counts from the end of a partition, so {exports} would delete each export at once"),
@@ -245,15 +248,28 @@ impl FamilySpec {
     pub(crate) fn rules(&self) -> Vec<Rule> {
         let guards = self.guards.iter().map(|guard| guard.rule());
         let export = self.export.iter().map(|exporter| Rule::Export(exporter.location().to_owned()));
-        guards.chain(self.completion.iter().map(|step| step.rule())).chain(self.grace.map(Rule::Grace)).chain(export).collect()
+        guards
+            .chain(self.completion.iter().map(|step| step.rule()))
+            .chain(self.grace.map(Rule::Grace))
+            .chain(export)
+            .collect()
     }
 
     /// Every setting that decides whether there is work, so that a change of one is noticed. It is short,
     /// since every idle pass reads it.
     pub(crate) fn digest(&self) -> String {
         let Self { table, interval, retention, key, key_expressions, time_zone, export_retention, .. } = self;
-        let settings =
-            (table, interval, retention, self.buckets_ahead(), key, key_expressions, time_zone, self.rules(), export_retention);
+        let settings = (
+            table,
+            interval,
+            retention,
+            self.buckets_ahead(),
+            key,
+            key_expressions,
+            time_zone,
+            self.rules(),
+            export_retention,
+        );
         format!("{:x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{settings:?}")))
     }
 

@@ -85,7 +85,9 @@ fn faults(
         ));
     }
     if let Some(at) = family.export_expired_at.filter(|&at| family.retire && at + tolerance.overdue <= now) {
-        let message = format!("an export has been past `export_retention` since {at}; `pgretire run` deletes it, or says why not");
+        let message = format!(
+            "an export has been past `export_retention` since {at}; `pgretire run` deletes it, or says why not"
+        );
         faults.push((FindingKind::Overdue, message));
     }
     faults.extend(family.expired_strays.iter().map(|problem| (FindingKind::Overdue, problem.to_string())));

@@ -20,13 +20,15 @@ impl Inspection<'_> {
         }
         let listed = exports::list(self.session, spec).await?;
         (report.exports, report.exported_bytes) = (listed.len(), listed.iter().map(|it| it.export.bytes).sum());
-        let by_bucket: HashMap<_, _> = listed.iter().map(|it| ((it.bucket.bounds, it.bucket.state.as_str()), it)).collect();
+        let by_bucket: HashMap<_, _> =
+            listed.iter().map(|it| ((it.bucket.bounds, it.bucket.state.as_str()), it)).collect();
         for bucket in &mut report.buckets {
             bucket.export = by_bucket.get(&(bucket.bounds, bucket.state.as_str())).map(|it| it.export.clone());
         }
         let (_, expires_at) = exports::survey(self.session, &spec.name, exporter.location()).await?;
         report.export_expired_at = Some(expires_at).filter(|at| *at <= self.status.now);
-        let out_of_reach: Vec<_> = listed.iter().filter(|it| !it.own && it.export.keep_until != Moment::Never).collect();
+        let out_of_reach: Vec<_> =
+            listed.iter().filter(|it| !it.own && it.export.keep_until != Moment::Never).collect();
         report.notices.extend(out_of_reach.first().map(|Listed { export, .. }| {
             let found = format!(
                 "`export_retention` does not reach {} exports, such as {}, since the store or the database's name has changed",

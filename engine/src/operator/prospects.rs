@@ -92,7 +92,17 @@ impl Inspection<'_> {
                 if seen.state == BucketState::Active { cx.spec.grace.is_some() } else { seen.grace_ahead().is_some() };
             let (fate, enters_grace) = (seen.placement.fate(), has_grace && seen.placement.has_table());
             let (table, bounds, state) = (seen.bucket.table, seen.bucket.bounds, seen.state);
-            buckets.push(BucketStatus { table, bounds, state, bytes, due_at, fate, enters_grace, export: None, prospect });
+            buckets.push(BucketStatus {
+                table,
+                bounds,
+                state,
+                bytes,
+                due_at,
+                fate,
+                enters_grace,
+                export: None,
+                prospect,
+            });
         }
         Ok(buckets)
     }

@@ -30,7 +30,7 @@ pub async fn database_id(db: &Client) -> Result<Option<String>> {
     if !db.query_typed_one(sql!("export/installation_is_readable"), &[]).await?.get::<_, bool>(0) {
         return Ok(None);
     }
-    Ok(db.query_typed_opt("SELECT id FROM pgretire.installation", &[]).await?.map(|row| row.get(0)))
+    Ok(db.query_typed_opt("SELECT id FROM pgretire.installation LIMIT 1", &[]).await?.map(|row| row.get(0)))
 }
 
 pub(crate) async fn try_lock(session: &Session, family: &str) -> Result<bool> {
@@ -49,7 +49,8 @@ pub(crate) async fn begin(session: &Session, bucket: i32, store: &str, key: &str
 
 /// Returns false if the export has been discarded meanwhile.
 pub(crate) async fn record(session: &Session, id: i64, contents: &str, it: &Verified, clock: &Clock) -> Result<bool> {
-    let rows = session.rows(sql!("export/record"), &[&id, &contents, &it.stamp, &it.rows, &it.bytes, &clock.now()]).await?;
+    let rows =
+        session.rows(sql!("export/record"), &[&id, &contents, &it.stamp, &it.rows, &it.bytes, &clock.now()]).await?;
     Ok(!rows.is_empty())
 }
 

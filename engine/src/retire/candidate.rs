@@ -102,7 +102,14 @@ impl Candidate {
             let missing_rules = Some(Rule::missing(&own, &seen.rules)).filter(|rules| !rules.is_empty());
             let unfit = cx.settings.clock.skew(seen.now).map(Held::Clock).or(missing_rules.map(Held::Rules));
             dependents.obstacle = dependents.obstacle.or_else(|| cx.table.key.doubt_unit(seen.bucket.bounds));
-            Self { seen, dependents, layout: layout.clone(), unfit, needs_export: cx.spec.export.is_some(), answer: None }
+            Self {
+                seen,
+                dependents,
+                layout: layout.clone(),
+                unfit,
+                needs_export: cx.spec.export.is_some(),
+                answer: None,
+            }
         };
         Ok(observed.into_iter().zip(dependents).map(candidate).collect())
     }

@@ -76,7 +76,8 @@ fn statements(group: &[Candidate], locks: Locks) -> Vec<String> {
     }
     statements.push(ddl::lock_exclusively(&tables, wait));
     statements.push(ddl::require_identity(group.iter().map(|it| (it.table(), it.seen.live.oid))));
-    statements.extend(group.iter().filter_map(|it| Some(ddl::require_export(it.seen.export.as_ref()?.id, it.seen.live.oid))));
+    statements
+        .extend(group.iter().filter_map(|it| Some(ddl::require_export(it.seen.export.as_ref()?.id, it.seen.live.oid))));
     if first.is_attached() && !first.layout.referencing.is_empty() {
         statements.extend(group.iter().map(|candidate| ddl::detach(&candidate.seen.bucket, "")));
     }

@@ -31,13 +31,13 @@ pub(crate) async fn export(
     discard_needless(cx, exporter).await?;
     let (id, source, keep_until) = begin(cx, exporter, candidate, budget).await?;
     let options = cx.lock_options(Step::Export, Commit::Rollback);
-        let (contents, verification) = with_lock_budget(cx.session, options, budget, async {
-            let contents = pin_contents(cx, candidate).await?;
-            Ok((contents, cx.session.streaming(exporter.write(cx.session, &source)).await?))
-        })
-        .await?;
-        cx.session.end_backstop().await?;
-        let verified = while_connected(cx, verification).await?;
+    let (contents, verification) = with_lock_budget(cx.session, options, budget, async {
+        let contents = pin_contents(cx, candidate).await?;
+        Ok((contents, cx.session.streaming(exporter.write(cx.session, &source)).await?))
+    })
+    .await?;
+    cx.session.end_backstop().await?;
+    let verified = while_connected(cx, verification).await?;
     if !exports::record(cx.session, id, &contents, &verified, &cx.settings.clock).await? {
         return Err(Stop::Changed);
     }

@@ -59,6 +59,11 @@ impl Retirements<'_, '_> {
     /// Lets a step on the way to an export be taken only if that can follow at once, and starts it when its turn
     /// has come. Returns where the work on the bucket ends, unless the step is to be taken.
     pub(super) async fn approach_export(&mut self, candidate: &mut Candidate, next: &Next) -> Result<Option<Ended>> {
+        // The registry has its export a moment before the job has ended, and the result would go unreported.
+        if candidate.seen.export.is_some() && self.exports.jobs.is_running() && !matches!(next, Next::Restore(_)) {
+            self.log.pause(OWN_JOB_PAUSE);
+            return Ok(Some(Ended::Unfinished));
+        }
         let Some(exporter) = self.cx.spec.export.as_ref().filter(|_| leads_to_export(self, candidate, next)) else {
             return Ok(None);
         };
@@ -183,6 +188,7 @@ impl ExportMemory {
     /// Reports what a finished job has deleted, or why it could not.
     pub async fn take_up_tidying(&mut self, log: &mut VisitLog<'_>) -> Result<()> {
         let Some((deleted, result)) = self.jobs.tidied.take() else { return Ok(()) };
+        log.moved |= !deleted.is_empty();
         deleted.iter().for_each(|bucket| log.record(Some(bucket), Outcome::ExportDeleted));
         match result {
             Ok(()) => self.tidying = Retries::default(),

@@ -28,7 +28,9 @@ pub(crate) struct Job {
 pub(crate) enum Task {
     Export(Box<Candidate>, LockBudget),
     /// Delete the files that nobody needs, and perhaps those that have expired.
-    Tidy { expire: bool },
+    Tidy {
+        expire: bool,
+    },
 }
 
 /// What a family remembers of its jobs. The result of an export is kept with its bucket's retries.

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use super::job::Job;
 use super::{Limit, Scope};
 use crate::db::{LockBudget, Session, StepResult, Stop, doubled};
-use crate::model::{Bucket, Event, ExportRecord, Failure, FamilySpec, Held, Moment, Outcome, Result, Settings, Step, Wait};
+use crate::model::{
+    Bucket, Event, ExportRecord, Failure, FamilySpec, Held, Moment, Outcome, Result, Settings, Step, Wait,
+};
 use crate::registry::{Signature, Survey};
 use crate::retire::Answer;
 use crate::telemetry;
@@ -74,7 +76,7 @@ impl Visited {
         let last = self.events.iter().rfind(|event| event.outcome != Outcome::Restored);
         let waits = last.is_some_and(|event| matches!(event.outcome, Outcome::Waiting(_)));
         (self.moved && !waits)
-            || self.events.iter().any(|event| matches!(event.outcome, Outcome::Retired | Outcome::Closed(_) | Outcome::ExportDeleted))
+            || self.events.iter().any(|event| matches!(event.outcome, Outcome::Retired | Outcome::Closed(_)))
     }
 }
 
@@ -106,7 +108,22 @@ impl<'a> VisitLog<'a> {
     ) -> Self {
         let (events, wake_at, overdue) = (Vec::new(), Moment::Never, Duration::ZERO);
         let (now, began) = (survey.now, Instant::now());
-        Self { spec, session, settings, scope, now, moved: false, job: None, wants_place: false, unsettled: false, began, events, wake_at, pause: None, overdue }
+        Self {
+            spec,
+            session,
+            settings,
+            scope,
+            now,
+            moved: false,
+            job: None,
+            wants_place: false,
+            unsettled: false,
+            began,
+            events,
+            wake_at,
+            pause: None,
+            overdue,
+        }
     }
 
     /// The time on the engine's clock, where `now` is the start of the visit.
@@ -208,7 +225,8 @@ impl<'a> VisitLog<'a> {
     /// Until when no engine with these settings need visit, if there is nothing to report either.
     pub fn nothing_to_do_until(&self) -> Option<Moment> {
         let quiet = self.events.iter().all(|event| event.outcome == Outcome::Created);
-        (quiet && !self.moved && !self.unsettled && self.pause.is_none() && self.saw_every_bucket()).then_some(self.wake_at)
+        (quiet && !self.moved && !self.unsettled && self.pause.is_none() && self.saw_every_bucket())
+            .then_some(self.wake_at)
     }
 
     fn saw_every_bucket(&self) -> bool {

@@ -117,7 +117,8 @@ impl Engine {
                 let count = |outcome| visited.events.iter().filter(|event| event.outcome == outcome).count();
                 summary.created += count(Outcome::Created);
                 summary.retired += count(Outcome::Retired);
-                summary.exported += visited.events.iter().filter(|it| matches!(it.outcome, Outcome::Exported(_))).count();
+                summary.exported +=
+                    visited.events.iter().filter(|it| matches!(it.outcome, Outcome::Exported(_))).count();
                 // Another engine's progress shows in the signature.
                 let changed = std::mem::replace(&mut signatures[index], visited.signature) != visited.signature;
                 if visited.made_progress() || scheduler.has_jobs() || (changed && count(Outcome::Elsewhere) > 0) {

@@ -72,7 +72,22 @@ impl<'e> Scheduler<'e> {
         let (slots, running) = (vec![Slot::default(); engine.families.len()], FuturesUnordered::new());
         let (queue, resumed, waiting) = Default::default();
         let (survey_at, visits, jobs, polls, surveying, patience) = Default::default();
-        Self { engine, scope, survey_at, slots, queue, first, running, visits, jobs, resumed, waiting, polls, surveying, patience }
+        Self {
+            engine,
+            scope,
+            survey_at,
+            slots,
+            queue,
+            first,
+            running,
+            visits,
+            jobs,
+            resumed,
+            waiting,
+            polls,
+            surveying,
+            patience,
+        }
     }
 
     /// One that begins with a survey, and whose caller plans the next after each.

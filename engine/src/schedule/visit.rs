@@ -52,7 +52,13 @@ pub(crate) struct Scope {
 impl Family {
     /// An error means that the session is unfit for more. The family's own troubles are events.
     #[tracing::instrument(name = "family", skip_all, fields(name = %printable(&self.spec.name)))]
-    pub async fn visit(&self, session: &Session, settings: &Settings, scope: Scope, places: &Arc<Semaphore>) -> Result<Visited> {
+    pub async fn visit(
+        &self,
+        session: &Session,
+        settings: &Settings,
+        scope: Scope,
+        places: &Arc<Semaphore>,
+    ) -> Result<Visited> {
         let (mut memory, names) = (self.memory.lock().await, [self.spec.name()]);
         let (locked, survey, fenced) = join!(
             families::try_lock(session, &self.spec),
@@ -119,7 +125,9 @@ impl Family {
         fenced: &HashMap<i32, Fenced>,
         places: &Arc<Semaphore>,
     ) -> Result<()> {
-        let Memory { synced: Some(synced), retirements: retries, group_size, exports, .. } = memory else { return Ok(()) };
+        let Memory { synced: Some(synced), retirements: retries, group_size, exports, .. } = memory else {
+            return Ok(());
+        };
         let row = synced.fresh_row.take();
         match log.scope.limit {
             Limit::Adopt | Limit::CreateAhead => return Ok(()),

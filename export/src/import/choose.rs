@@ -15,7 +15,9 @@ impl Store {
         let mut keys = self.keys(Some(family)).await?;
         let databases = choose_databases(db, import, keys.iter().map(|key| part(key, 1).to_owned()).collect()).await?;
         let is_skipped = |key: &str| import.skip.iter().any(|id| key.rsplit('_').next() == Some(id));
-        keys.retain(|key| databases.contains(part(key, 1)) && layout::may_overlap(part(key, 2), *bounds) && !is_skipped(key));
+        keys.retain(|key| {
+            databases.contains(part(key, 1)) && layout::may_overlap(part(key, 2), *bounds) && !is_skipped(key)
+        });
         let listing = self.read_manifests(keys, Some(family)).await?;
         if let Some(damaged) = listing.damaged.first() {
             let id = damaged.location.rsplit('_').next().unwrap_or_default();
@@ -46,7 +48,8 @@ async fn choose_databases(db: &Client, import: &Import, found: BTreeSet<String>)
     };
     let mut chosen = BTreeSet::new();
     for name in &import.databases {
-        let named = found.iter().filter(|it| *it == name || it.rsplit_once('-').is_some_and(|(plain, _)| plain == name));
+        let named =
+            found.iter().filter(|it| *it == name || it.rsplit_once('-').is_some_and(|(plain, _)| plain == name));
         match named.collect::<Vec<_>>()[..] {
             [one] => chosen.insert(one.clone()),
             _ => return Err(unclear(format!("{name:?} is not one database with exports of this family"))),
@@ -62,7 +65,8 @@ async fn choose_databases(db: &Client, import: &Import, found: BTreeSet<String>)
 
 /// A database that was restored from a backup exports some partitions again. The same rows count once.
 fn refuse_overlaps(exports: &mut Vec<Export>) -> Result<()> {
-    let digests = |export: &Export| export.manifest.files.iter().map(|file| file.copy_digest.clone()).collect::<Vec<_>>();
+    let digests =
+        |export: &Export| export.manifest.files.iter().map(|file| file.copy_digest.clone()).collect::<Vec<_>>();
     exports.sort_by(|a, b| (&a.manifest.database_id, a.bounds).cmp(&(&b.manifest.database_id, b.bounds)));
     let same_source = |a: &Export, b: &Export| a.manifest.database_id == b.manifest.database_id;
     exports.dedup_by(|a, b| same_source(a, b) && a.bounds == b.bounds && digests(a) == digests(b));

@@ -39,7 +39,10 @@ impl<'a> Loader<'a> {
         let is_time = |it: &&Column| it.plain_type == "date" || it.plain_type.starts_with("timestamp");
         let key = columns.iter().find(|it| Some(&it.name) == export.manifest.key_column.as_ref()).filter(is_time);
         if is_cut && key.is_none() {
-            notices.push(format!("all rows from {} are loaded, since their key is no column of a time type", export.bounds));
+            notices.push(format!(
+                "all rows from {} are loaded, since their key is no column of a time type",
+                export.bounds
+            ));
         }
         let (key, names) = (key.filter(|_| is_cut), list(columns, |column| column.ident().to_string()));
         if key.is_none() && columns.iter().all(|column| target.takes(column)) {
@@ -53,7 +56,10 @@ impl<'a> Loader<'a> {
         let Some(key) = key else { return Ok(self.db.execute(&insert, &[]).await?) };
         let at = format!("CAST({} AS {}\n)::timestamptz", key.ident(), key.plain_type);
         self.db.execute("SELECT set_config('TimeZone', $1, true)", &[&export.manifest.time_zone]).await?;
-        let rows = self.db.execute(&format!("{insert} WHERE {at} >= $1 AND {at} < $2"), &[&wanted.lower, &wanted.upper]).await?;
+        let rows = self
+            .db
+            .execute(&format!("{insert} WHERE {at} >= $1 AND {at} < $2"), &[&wanted.lower, &wanted.upper])
+            .await?;
         self.db.batch_execute("SET LOCAL TimeZone = 'UTC'").await?;
         Ok(rows)
     }

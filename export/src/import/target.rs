@@ -35,7 +35,10 @@ impl Target {
             // Asking the server about each also shows that it is the name of a type, and nothing more.
             for text in versions.iter().flat_map(|it| [&it.declared_type, &it.plain_type]) {
                 if !known.contains_key(text) {
-                    known.insert(text, db.query_one("SELECT pg_catalog.to_regtype($1) IS NOT NULL", &[text]).await?.get(0));
+                    known.insert(
+                        text,
+                        db.query_one("SELECT pg_catalog.to_regtype($1) IS NOT NULL", &[text]).await?.get(0),
+                    );
                 }
             }
             if let Some(column) = versions.iter().find(|it| !known[&it.plain_type]) {
@@ -89,11 +92,18 @@ fn widest(versions: &[&Column]) -> String {
     let all = |forms: fn(Form) -> bool| versions.iter().all(|it| forms(it.form));
     let lists = versions.iter().filter(|it| it.list_of.is_some()).count();
     let element = match () {
-        () if versions.iter().all(|it| it.plain_type == versions[0].plain_type) => return versions[0].plain_type.clone(),
+        () if versions.iter().all(|it| it.plain_type == versions[0].plain_type) => {
+            return versions[0].plain_type.clone();
+        }
         () if lists > 0 && lists < versions.len() => return "text".to_owned(),
         () if all(|form| matches!(form, Form::Int16 | Form::Int32)) => "integer",
         () if all(|form| matches!(form, Form::Int16 | Form::Int32 | Form::Int64)) => "bigint",
-        () if all(|form| matches!(form, Form::Int16 | Form::Int32 | Form::Int64 | Form::Decimal { .. } | Form::Numeric)) => "numeric",
+        () if all(|form| {
+            matches!(form, Form::Int16 | Form::Int32 | Form::Int64 | Form::Decimal { .. } | Form::Numeric)
+        }) =>
+        {
+            "numeric"
+        }
         () if all(|form| matches!(form, Form::Float32 | Form::Float64)) => "double precision",
         () if all(|form| matches!(form, Form::Json | Form::Jsonb)) => "json",
         () if all(|form| form == Form::Timestamp) => "timestamp without time zone",

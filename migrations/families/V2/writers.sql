@@ -38,16 +38,13 @@ BEGIN
     RETURN file;
 END $$;
 
-CREATE FUNCTION batch.upload(
-    owner text, bodies text[],
-    expiry_seconds bigint DEFAULT NULL, complete boolean DEFAULT true, object_key text DEFAULT NULL
-) RETURNS batch.files LANGUAGE plpgsql VOLATILE AS $$
+CREATE FUNCTION batch.begin_upload(owner text, expiry_seconds bigint, complete boolean, object_key text) RETURNS bigint
+LANGUAGE plpgsql VOLATILE AS $$
 #variable_conflict use_variable
 DECLARE
     longest bigint := (batch.require_settings()).max_expiry_seconds;
     created_at timestamptz := batch.now();
-    file batch.files;
-    has_counts boolean;
+    file_id bigint;
 BEGIN
     PERFORM batch.check_owner(owner);
     IF octet_length(object_key) NOT BETWEEN 1 AND 1024 THEN
@@ -58,13 +55,20 @@ BEGIN
     END IF;
     INSERT INTO batch.files AS f (owner, created_at, expires_at, upload_complete)
     VALUES (owner, created_at, created_at + make_interval(secs => coalesce(expiry_seconds, longest)), complete IS NOT FALSE)
-    RETURNING f.id INTO file.id;
-    file := batch.append(file.id, bodies);
-    -- Last comes all that others may wait for, so that they wait briefly.
+    RETURNING f.id INTO file_id;
+    RETURN file_id;
+END $$;
+
+-- All that others may wait for. It comes after the lines, so that they wait briefly.
+CREATE FUNCTION batch.end_upload(file batch.files, object_key text) RETURNS batch.files
+LANGUAGE plpgsql VOLATILE AS $$
+DECLARE
+    has_counts boolean;
+BEGIN
     LOOP
         BEGIN
             has_counts := false;
-            PERFORM batch.add_to_counts(owner, 1, 0);
+            PERFORM batch.add_to_counts(file.owner, 1, 0);
             has_counts := true;
             RETURN batch.promise_upload(file, object_key);
         EXCEPTION WHEN lock_not_available THEN
@@ -75,6 +79,14 @@ BEGIN
         -- Whoever was in the way may be waiting for the counts.
         PERFORM pg_sleep(0.05);
     END LOOP;
+END $$;
+
+CREATE FUNCTION batch.upload(
+    owner text, bodies text[],
+    expiry_seconds bigint DEFAULT NULL, complete boolean DEFAULT true, object_key text DEFAULT NULL
+) RETURNS batch.files LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    RETURN batch.end_upload(batch.append(batch.begin_upload(owner, expiry_seconds, complete, object_key), bodies), object_key);
 END $$;
 
 CREATE FUNCTION batch.complete_upload(file_id bigint) RETURNS batch.files

@@ -52,7 +52,7 @@ async fn session(server: &Arc<Server>, tables: usize, partitions: u32) -> Vec<(&
 }
 
 /// Runs the command to its end, looking at its memory every millisecond.
-async fn peak_of(mut command: Command) -> f64 {
+pub async fn peak_of(mut command: Command) -> f64 {
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let (pid, mut peak) = (child.id().unwrap(), 0.0);
     loop {

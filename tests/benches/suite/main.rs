@@ -8,6 +8,7 @@ mod backlog;
 mod batches;
 mod chart;
 mod commands;
+mod export;
 mod fleet;
 mod hazards;
 mod idle;
@@ -24,7 +25,7 @@ use pgretire_tests::{Options, binaries_with_extension, start_server};
 
 use crate::stall::Strain;
 
-const PARTS: [&str; 14] = [
+const PARTS: &[&str] = &[
     "stall",
     "stall-updates",
     "stall-guard",
@@ -37,6 +38,7 @@ const PARTS: [&str; 14] = [
     "batches",
     "queue",
     "sweeps",
+    "export",
     "commands",
     "fleet",
 ];
@@ -67,7 +69,7 @@ async fn main() {
     let server = start_server(options).await;
 
     let mut panels = Vec::new();
-    for part in PARTS.into_iter().filter(|part| wanted.is_empty() || wanted.iter().any(|wanted| wanted == part)) {
+    for part in PARTS.iter().copied().filter(|part| wanted.is_empty() || wanted.iter().any(|wanted| wanted == part)) {
         match part {
             "stall" => panels.push(stall::run(&server).await),
             "stall-updates" => stall::run_strained(&server, Strain::Updates).await,
@@ -81,6 +83,7 @@ async fn main() {
             "batches" => batches::run(&server).await,
             "queue" => queue::run(&server).await,
             "sweeps" => sweeps::run(&server).await,
+            "export" => export::run(&server).await,
             "commands" => commands::run(&server).await,
             _ => fleet::run(&server).await,
         }

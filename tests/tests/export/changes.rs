@@ -33,7 +33,10 @@ async fn a_row_that_is_deleted_after_the_export_is_in_no_file() {
         ("detached", "DELETE FROM users WHERE id = 11"),
         ("exported", "UPDATE t SET at = day(0) WHERE id = 11"),
         ("exported", "SET session_replication_role = replica; DELETE FROM t WHERE id = 11"),
-        ("exported", "ALTER TABLE t_m40 DISABLE TRIGGER USER; DELETE FROM t WHERE id = 11; ALTER TABLE t_m40 ENABLE TRIGGER USER"),
+        (
+            "exported",
+            "ALTER TABLE t_m40 DISABLE TRIGGER USER; DELETE FROM t WHERE id = 11; ALTER TABLE t_m40 ENABLE TRIGGER USER",
+        ),
     ] {
         let site = with_users().await;
         let engine = site.exporting();
@@ -48,7 +51,10 @@ async fn a_role_without_rights_on_the_registry_deletes_from_a_subpartition_of_an
     let site = Site::new([]).await;
     site.add_hashed_day().await;
     let role = format!("{}_app", site.name());
-    site.superuser().await.run(&format!("CREATE ROLE {role} LOGIN; GRANT ALL ON t TO {role}; INSERT INTO t VALUES (11, day(-40))")).await;
+    site.superuser()
+        .await
+        .run(&format!("CREATE ROLE {role} LOGIN; GRANT ALL ON t TO {role}; INSERT INTO t VALUES (11, day(-40))"))
+        .await;
     let engine = site.exporting();
     step_until(&engine, "exported").await;
     site.connect_as(&role).await.run("BEGIN ISOLATION LEVEL SERIALIZABLE; DELETE FROM t WHERE id = 11; COMMIT").await;

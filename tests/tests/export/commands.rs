@@ -32,9 +32,14 @@ async fn plan_run_status_history_and_exports_show_an_export() {
         assert_eq!(listed["exports"][0][field], recorded[field]);
     }
     assert_eq!(recorded["bytes"], site.file("part-00001.parquet").metadata().unwrap().len());
-    let imported = site.pgretire("import t --from 2000-01-01Z --before 2100-01-01Z --into back --json").await.exits(0).json();
+    let imported =
+        site.pgretire("import t --from 2000-01-01Z --before 2100-01-01Z --into back --json").await.exits(0).json();
     assert_eq!((&imported["table"], &imported["rows"]), (&"public.back".into(), &1.into()));
-    assert_eq!(site.root.path().join("t").metadata().unwrap().permissions().mode() & 0o007, 0, "other users may not look");
+    assert_eq!(
+        site.root.path().join("t").metadata().unwrap().permissions().mode() & 0o007,
+        0,
+        "other users may not look"
+    );
 
     site.configure(site.config() + "export_retention = \"31 days\"\n");
     site.pgretire("shorten t").await.exits(3).says(&["the export of public.t_m40", "due now"]);
@@ -77,16 +82,19 @@ async fn wrong_settings_are_refused_with_their_line_and_without_a_secret() {
     }
     site.configure(DAILY);
     site.pgretire("exports").await.exits(2).says(&["no section of the config file has `export`"]);
-    site.assert_kept(-40).await;
+    assert_eq!(site.visible().await, [-40]);
 }
 
 #[tokio::test]
 async fn the_defaults_and_the_batch_families_take_an_export_and_a_section_can_opt_out() {
     let site = Site::new([]).await;
     let export = format!("export = \"{}//\"\nexport_retention = '1 year'\n", site.location());
-    site.configure(format!("[defaults]\n{export}{DAILY}export = false\n[batches]\nmax_expiry_seconds = 86400\n{export}"));
+    site.configure(format!(
+        "[defaults]\n{export}{DAILY}export = false\n[batches]\nmax_expiry_seconds = 86400\n{export}"
+    ));
     site.maintain().await.exits(0);
     let status = site.pgretire("status --json").await.exits(0).json();
-    let stores: Vec<_> = status["families"].as_array().unwrap().iter().map(|family| family["export"].as_str()).collect();
+    let stores: Vec<_> =
+        status["families"].as_array().unwrap().iter().map(|family| family["export"].as_str()).collect();
     assert_eq!(stores, [None, Some(site.location()), Some(site.location())]);
 }

@@ -16,7 +16,12 @@ const SEEN: &[[&str; 4]] = &[
     ["float8", "0.1", "DOUBLE", "0.1"],
     ["numeric(5, 2)", "-0.05", "DECIMAL(5,2)", "-0.05"],
     ["numeric(18, 4)", "12345678901234.5678", "DECIMAL(18,4)", "12345678901234.5678"],
-    ["numeric(38, 1)", "-1234567890123456789012345678901234567.8", "DECIMAL(38,1)", "-1234567890123456789012345678901234567.8"],
+    [
+        "numeric(38, 1)",
+        "-1234567890123456789012345678901234567.8",
+        "DECIMAL(38,1)",
+        "-1234567890123456789012345678901234567.8",
+    ],
     ["numeric", "-100000000.00100", "VARCHAR", "-100000000.00100"],
     ["numeric(5, 2)", "NaN", "VARCHAR", "NaN"],
     ["text", "é漢😀", "VARCHAR", "é漢😀"],
@@ -31,7 +36,12 @@ const SEEN: &[[&str; 4]] = &[
     ["timestamp", "-infinity", "TIMESTAMP", "-infinity"],
     ["timestamp", "294276-01-01", "VARCHAR", "294276-01-01 00:00:00"],
     ["timestamptz", "2026-03-01 09:30+01", "TIMESTAMP WITH TIME ZONE", "2026-03-01 08:30:00+00"],
-    ["interval", "1 mon -2 days 3 us", "STRUCT(\"months\" INTEGER, \"days\" INTEGER, \"microseconds\" BIGINT)", "{'months': 1, 'days': -2, 'microseconds': 3}"],
+    [
+        "interval",
+        "1 mon -2 days 3 us",
+        "STRUCT(\"months\" INTEGER, \"days\" INTEGER, \"microseconds\" BIGINT)",
+        "{'months': 1, 'days': -2, 'microseconds': 3}",
+    ],
     ["int[]", "{1,NULL,3}", "INTEGER[]", "[1, NULL, 3]"],
     ["text[]", "{}", "VARCHAR[]", "[]"],
     ["int[]", "{{1},{2}}", "VARCHAR", "{{1},{2}}"],
@@ -51,10 +61,14 @@ async fn query(site: &Site, sql: &str) -> Vec<String> {
 #[tokio::test]
 async fn duckdb_sees_numbers_times_and_lists_and_the_exact_text_of_the_rest() {
     let site = Site::new([-41, -40]).await;
-    let added = SEEN.iter().enumerate().map(|(n, [kind, value, ..])| format!("ALTER TABLE t ADD c{n} {kind} DEFAULT '{value}';"));
+    let added = SEEN
+        .iter()
+        .enumerate()
+        .map(|(n, [kind, value, ..])| format!("ALTER TABLE t ADD c{n} {kind} DEFAULT '{value}';"));
     site.run(&added.collect::<String>()).await;
     drain(&site.exporting()).await;
-    let each = (0..SEEN.len()).map(|n| format!("SELECT typeof(c{n}), c{n}::varchar, count(*) FROM exported GROUP BY ALL;"));
+    let each =
+        (0..SEEN.len()).map(|n| format!("SELECT typeof(c{n}), c{n}::varchar, count(*) FROM exported GROUP BY ALL;"));
     let expected: Vec<_> = SEEN.iter().map(|[.., kind, text]| format!("{kind}|{text}|2")).collect();
     assert_eq!(query(&site, &each.collect::<String>()).await, expected);
 }

@@ -85,12 +85,18 @@ async fn a_file_that_the_store_garbles_fails_the_read_back() {
 
 #[tokio::test]
 async fn files_that_are_damaged_or_lost_before_the_drop_are_written_again() {
-    for (after, name, lose) in
-        [("exported", "part-00001.parquet", false), ("detached", "part-00001.parquet", true), ("detached", "manifest.json", true)]
-    {
+    for (after, name, lose) in [
+        ("exported", "part-00001.parquet", false),
+        ("detached", "part-00001.parquet", true),
+        ("detached", "manifest.json", true),
+    ] {
         let site = Site::new([-40]).await;
         step_until(&site.exporting(), after).await;
-        if lose { std::fs::remove_file(site.file(name)).unwrap() } else { damage(&site.file(name)) }
+        if lose {
+            std::fs::remove_file(site.file(name)).unwrap()
+        } else {
+            damage(&site.file(name))
+        }
         let report = drain(&site.exporting()).await;
         assert_eq!((report.count("exported"), report.count("retired")), (1, 1), "{report:?}");
         assert_eq!(site.exported().await, [-40]);

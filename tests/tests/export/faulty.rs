@@ -46,8 +46,15 @@ struct State {
 
 impl Faulty {
     pub fn new(site: &Site) -> Self {
-        let (folder, location) = (LocalFileSystem::new_with_prefix(site.location()).unwrap(), site.location().to_owned());
-        Self(Arc::new(State { folder, location, plan: Mutex::new(Box::new(|_, _| None)), requests: 0.into(), struck: 0.into() }))
+        let (folder, location) =
+            (LocalFileSystem::new_with_prefix(site.location()).unwrap(), site.location().to_owned());
+        Self(Arc::new(State {
+            folder,
+            location,
+            plan: Mutex::new(Box::new(|_, _| None)),
+            requests: 0.into(),
+            struck: 0.into(),
+        }))
     }
 
     /// It has the folder's name, so an engine with the plain folder can take over.
@@ -76,8 +83,14 @@ impl Faulty {
         eventually("the fault strikes", async || self.struck() > 0).await;
     }
 
-    async fn serve<T>(&self, verb: &str, path: &Path, request: impl AsyncFnOnce(Option<Fault>) -> Result<T>) -> Result<T> {
-        let (number, words) = (self.0.requests.fetch_add(1, SeqCst), format!("{verb} {}", path.filename().unwrap_or_default()));
+    async fn serve<T>(
+        &self,
+        verb: &str,
+        path: &Path,
+        request: impl AsyncFnOnce(Option<Fault>) -> Result<T>,
+    ) -> Result<T> {
+        let (number, words) =
+            (self.0.requests.fetch_add(1, SeqCst), format!("{verb} {}", path.filename().unwrap_or_default()));
         let planned = || self.0.plan.lock().unwrap()(number, &words);
         let fault = planned();
         self.0.struck.fetch_add(fault.is_some().into(), SeqCst);

@@ -21,7 +21,10 @@ async fn tables(db: &Deployment) -> Vec<String> {
 #[tokio::test]
 async fn it_spans_exports_whose_columns_changed() {
     let site = Site::new([-42]).await;
-    site.run("ALTER TABLE t ADD n integer DEFAULT 1, ADD amount numeric(4, 1) DEFAULT 1.5, ADD odd boolean DEFAULT true").await;
+    site.run(
+        "ALTER TABLE t ADD n integer DEFAULT 1, ADD amount numeric(4, 1) DEFAULT 1.5, ADD odd boolean DEFAULT true",
+    )
+    .await;
     drain(&site.exporting()).await;
     site.run(
         "CREATE DOMAIN required AS int NOT NULL;
@@ -33,8 +36,17 @@ async fn it_spans_exports_whose_columns_changed() {
     site.run("ALTER TABLE t DROP state").await;
     drain(&site.exporting()).await;
 
-    let imported = site.import(Bounds::new(site.bounds(-42).await.lower, site.bounds(-40).await.upper), "back").await.unwrap();
-    let types = ["id bigint", "at timestamp with time zone", "n bigint", "amount numeric", "odd text", "later integer", "state text"];
+    let imported =
+        site.import(Bounds::new(site.bounds(-42).await.lower, site.bounds(-40).await.upper), "back").await.unwrap();
+    let types = [
+        "id bigint",
+        "at timestamp with time zone",
+        "n bigint",
+        "amount numeric",
+        "odd text",
+        "later integer",
+        "state text",
+    ];
     assert_eq!(columns(&site, "back").await, types);
     let rows = "SELECT (id, n, amount, odd, later, state)::text FROM back ORDER BY id";
     assert_eq!(site.column::<String>(rows).await, ["(-42,1,1.5,t,,done)", "(-40,5000000000,2.125,2026-03-01,7,)"]);
@@ -56,13 +68,24 @@ async fn with_the_config_alone_it_works_in_an_empty_database() {
     site.pgretire("run --once").await.exits(0);
     let empty = Deployment::new().await;
     empty.configure(site.config());
-    empty.pgretire(&format!("import t {EVER} --into back")).await.exits(0).says(&["has no type public.mood"]).says(&["Imported 2 rows from 2 exports"]);
+    empty
+        .pgretire(&format!("import t {EVER} --into back"))
+        .await
+        .exits(0)
+        .says(&["has no type public.mood"])
+        .says(&["Imported 2 rows from 2 exports"]);
     assert_eq!(columns(&empty, "back").await[3..], ["m text", "ms text[]", "p text", "ps numeric(6,2)[]"]);
-    assert_eq!(empty.column::<String>("SELECT DISTINCT concat_ws(' ', m, ms, p, ps) FROM back").await, ["ok {ok} (1,x) {1.50}"]);
+    assert_eq!(
+        empty.column::<String>("SELECT DISTINCT concat_ws(' ', m, ms, p, ps) FROM back").await,
+        ["ok {ok} (1,x) {1.50}"]
+    );
     assert!(empty.value::<bool>("SELECT to_regnamespace('pgretire') IS NULL").await);
 
     site.run("ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'").await;
-    site.pgretire(&format!("import t {EVER} --into back")).await.exits(1).says(&["nothing was imported", "--plain-types"]);
+    site.pgretire(&format!("import t {EVER} --into back"))
+        .await
+        .exits(1)
+        .says(&["nothing was imported", "--plain-types"]);
     site.pgretire(&format!("import t {EVER} --into back --plain-types")).await.exits(0);
     assert_eq!(columns(&site, "back").await, columns(&empty, "back").await);
 }
@@ -72,7 +95,8 @@ async fn a_range_that_cuts_an_export_loads_only_its_own_rows() {
     let site = Site::new([-42, -41, -40]).await;
     site.run("INSERT INTO t VALUES (1, day(-40.75)), (2, day(-40.75) - interval '1 us'), (3, day(-39.75))").await;
     drain(&site.exporting()).await;
-    let [from, before]: [time::OffsetDateTime; 2] = [site.value("SELECT day(-40.75)").await, site.value("SELECT day(-39.75)").await];
+    let [from, before]: [time::OffsetDateTime; 2] =
+        [site.value("SELECT day(-40.75)").await, site.value("SELECT day(-39.75)").await];
     let imported = site.import(Bounds::new(from, before), "back").await.unwrap();
     assert_eq!((imported.rows, imported.exports.len(), imported.notices), (2, 2, vec![]));
     assert_eq!(site.column::<i64>("SELECT id FROM back ORDER BY id").await, [-41, 1]);
@@ -105,7 +129,10 @@ async fn a_damaged_file_or_manifest_is_found_and_nothing_is_imported() {
     drain(&site.exporting()).await;
     let (before, [manifest, data]) = (tables(&site).await, <[_; 2]>::try_from(site.files().split_off(2)).unwrap());
     let (text, content) = (std::fs::read_to_string(&manifest).unwrap(), std::fs::read(&data).unwrap());
-    let digest = serde_json::from_str::<serde_json::Value>(&text).unwrap()["files"][0]["copy_digest"].as_str().unwrap().to_owned();
+    let digest = serde_json::from_str::<serde_json::Value>(&text).unwrap()["files"][0]["copy_digest"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let edit = |from: &str, to: &str| std::fs::write(&manifest, text.replacen(from, to, 1)).unwrap();
     let faults: [(&dyn Fn(), &str); 7] = [
         (&|| damage(&data), "SHA-256"),
@@ -144,7 +171,11 @@ async fn two_databases_and_tables_of_one_name_in_two_schemas_share_a_store() {
         db.pgretire(&format!("import t {EVER} --into back")).await.exits(0);
         assert_eq!(db.column::<i64>("SELECT id FROM back").await, [id]);
     }
-    empty.pgretire(&format!("import t {EVER} --into back")).await.exits(1).says(&["several databases", site.name(), other.name()]);
+    empty.pgretire(&format!("import t {EVER} --into back")).await.exits(1).says(&[
+        "several databases",
+        site.name(),
+        other.name(),
+    ]);
     empty.pgretire(&format!("import t {EVER} --into back --source {}", other.name())).await.exits(0);
     assert_eq!(empty.column::<i64>("SELECT id FROM back").await, [7]);
 

@@ -20,7 +20,11 @@ async fn a_tick_exports_one_bucket_while_its_rows_are_in_sight_and_then_drops_it
     let engine = site.exporting();
     step_until(&engine, "exported").await;
     assert_eq!((site.exported().await, site.visible().await), (vec![-41, -40], vec![-40]));
-    assert_eq!(drain(&site.exporting()).await.names(), ["confirmed", "detached", "retired"], "it is not exported twice");
+    assert_eq!(
+        drain(&site.exporting()).await.names(),
+        ["confirmed", "detached", "retired"],
+        "it is not exported twice"
+    );
     assert_eq!(site.exported().await, [-41, -40]);
     assert_eq!(tick(&engine).await.names(), [""; 0]);
 }
@@ -29,7 +33,10 @@ async fn a_tick_exports_one_bucket_while_its_rows_are_in_sight_and_then_drops_it
 async fn a_backlog_goes_whole_with_empty_and_subpartitioned_buckets_beside_a_default_partition() {
     let site = Site::new(-45..=-41).await;
     site.add_hashed_day().await;
-    site.run(&format!("{ADD_DEFAULT}; INSERT INTO t VALUES (1, day(-40)), (2, day(-40)), (3, day(-40)); DELETE FROM t_m43")).await;
+    site.run(&format!(
+        "{ADD_DEFAULT}; INSERT INTO t VALUES (1, day(-40)), (2, day(-40)), (3, day(-40)); DELETE FROM t_m43"
+    ))
+    .await;
     let report = drain(&site.exporting()).await;
     assert_eq!((report.count("exported"), report.count("retired")), (6, 6), "{report:?}");
     assert_eq!((site.exported().await, site.visible().await), (vec![-45, -44, -42, -41, -40, 1, 2, 3], vec![]));
@@ -86,7 +93,10 @@ async fn during_a_long_export(call: impl AsyncFnOnce(&Engine), meanwhile: impl A
         store.wait_until_struck().await;
         site.clock.advance(time::Duration::days(2));
         for family in ["t", "u"] {
-            site.wait_until(&format!("SELECT max(lower_bound) = day(6) FROM pgretire.buckets WHERE family = '{family}'")).await;
+            site.wait_until(&format!(
+                "SELECT max(lower_bound) = day(6) FROM pgretire.buckets WHERE family = '{family}'"
+            ))
+            .await;
         }
         meanwhile(&site).await;
         assert_eq!(site.visible().await, [-40]);

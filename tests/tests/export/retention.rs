@@ -28,8 +28,16 @@ async fn an_export_goes_when_its_last_row_has_been_kept_for_the_retention() {
     pass_days(&site, &engine, 4).await;
     assert_eq!(site.exported().await, [-41, -40]);
     site.clock.advance(time::Duration::DAY);
-    assert_eq!(engine.check(pgretire_tests::changed(Tolerance::default(), |it| it.overdue = Default::default())).await.unwrap()
-        .iter().filter(|finding| finding.message.contains("export_retention")).count(), 1);
+    assert_eq!(
+        engine
+            .check(pgretire_tests::changed(Tolerance::default(), |it| it.overdue = Default::default()))
+            .await
+            .unwrap()
+            .iter()
+            .filter(|finding| finding.message.contains("export_retention"))
+            .count(),
+        1
+    );
     tick(&engine).await.says(&["t_m41", "had its export deleted"]);
     assert_eq!(site.exported().await, [-40]);
     let deleted = "SELECT table_name FROM pgretire.history WHERE event = 'export_deleted'";

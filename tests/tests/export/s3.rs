@@ -26,9 +26,19 @@ impl Minio {
         fs::create_dir_all(folder.path().join("data/archive")).unwrap();
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let (log, mut supervisor) = (File::create(folder.path().join("log")).unwrap(), Command::new("/bin/sh"));
-        supervisor.args(["-c", r#""$0" server --certs-dir certs --address "$1" data & read -r _; kill -KILL $!; wait"#]);
-        supervisor.arg(installed("minio-server", "minio")).arg(&address).current_dir(&folder).env("HOME", folder.path());
-        supervisor.envs([("MINIO_ROOT_USER", KEY), ("MINIO_ROOT_PASSWORD", SECRET), ("MINIO_BROWSER", "off"), ("MINIO_UPDATE", "off")]);
+        supervisor
+            .args(["-c", r#""$0" server --certs-dir certs --address "$1" data & read -r _; kill -KILL $!; wait"#]);
+        supervisor
+            .arg(installed("minio-server", "minio"))
+            .arg(&address)
+            .current_dir(&folder)
+            .env("HOME", folder.path());
+        supervisor.envs([
+            ("MINIO_ROOT_USER", KEY),
+            ("MINIO_ROOT_PASSWORD", SECRET),
+            ("MINIO_BROWSER", "off"),
+            ("MINIO_UPDATE", "off"),
+        ]);
         let supervisor = supervisor.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         // It listens before it is ready, and prints its address once it is.
         let is_ready = || fs::read_to_string(folder.path().join("log")).unwrap().contains("API: ");
@@ -52,7 +62,9 @@ impl Drop for Minio {
 /// Runs the command with only these settings for S3, and fails if it prints a credential.
 async fn pgretire(site: &Site, address: &str, secret: &str, arguments: &str) -> Ran {
     let mut command = site.command(&arguments.split(' ').collect::<Vec<_>>());
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("AWS_") || name.to_lowercase().ends_with("_proxy")) {
+    for (name, _) in
+        std::env::vars().filter(|(name, _)| name.starts_with("AWS_") || name.to_lowercase().ends_with("_proxy"))
+    {
         command.env_remove(name);
     }
     command.env("AWS_ENDPOINT_URL", format!("http://{address}")).env("AWS_ALLOW_HTTP", "true");
@@ -99,13 +111,21 @@ async fn a_refusal_that_repeats_the_credentials_is_shown_and_stored_without_them
         loop {
             let (mut client, mut request) = (listener.accept().await.unwrap().0, vec![0; 65_536]);
             let length = client.read(&mut request).await.unwrap();
-            let body = format!("{KEY} <Error><Code>AccessDenied</Code>{}</Error>", String::from_utf8_lossy(&request[..length]));
-            let reply = format!("HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+            let body = format!(
+                "{KEY} <Error><Code>AccessDenied</Code>{}</Error>",
+                String::from_utf8_lossy(&request[..length])
+            );
+            let reply =
+                format!("HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
             client.write_all(reply.as_bytes()).await.unwrap();
         }
     };
     let commands = async {
-        pgretire(&site, &address, SECRET, "run --once --log-level debug").await.exits(1).says(&["403", "AccessDenied"]).omits("Signature=");
+        pgretire(&site, &address, SECRET, "run --once --log-level debug")
+            .await
+            .exits(1)
+            .says(&["403", "AccessDenied"])
+            .omits("Signature=");
         pgretire(&site, &address, SECRET, "status --json").await.exits(0).says(&["AccessDenied"]);
     };
     tokio::select! { () = commands => {}, () = echo => {} }

@@ -40,7 +40,8 @@ async fn round_trip(site: &Site, day: i32, columns: &[Column]) {
     let before = contents("t").await;
     let report = drain(&site.exporting()).await;
     assert!(report.has("retired"), "{report:?}\n{columns:?}");
-    let imported = site.import(site.bounds(day).await, "back").await.unwrap_or_else(|error| panic!("{error}\n{columns:?}"));
+    let imported =
+        site.import(site.bounds(day).await, "back").await.unwrap_or_else(|error| panic!("{error}\n{columns:?}"));
     assert_eq!((contents("back").await, imported.notices), (before, vec![]));
     let dropped: Vec<_> = names.map(|name| format!("DROP {name}")).collect();
     client.run(&format!("DROP TABLE back; ALTER TABLE t {}", dropped.join(", "))).await;
@@ -50,7 +51,12 @@ async fn round_trip(site: &Site, day: i32, columns: &[Column]) {
 async fn unfriendly_site() -> Site {
     let site = Site::new([]).await;
     site.run(DECLARE).await;
-    let settings = ["extra_float_digits = -5", "DateStyle = 'SQL, DMY'", "TimeZone = 'Asia/Kathmandu'", "IntervalStyle = sql_standard"];
+    let settings = [
+        "extra_float_digits = -5",
+        "DateStyle = 'SQL, DMY'",
+        "TimeZone = 'Asia/Kathmandu'",
+        "IntervalStyle = sql_standard",
+    ];
     let name = site.name();
     site.run(&settings.map(|setting| format!("ALTER DATABASE {name} SET {setting};")).concat()).await;
     site
@@ -69,7 +75,8 @@ fn literal(text: &str, kind: &str) -> String {
 #[tokio::test]
 async fn each_extreme_value_comes_back_alone_in_an_array_and_beside_the_others() {
     let site = unfriendly_site().await;
-    let listed = TYPES.iter().map(|(kind, _)| format!("{}::regtype", escape_literal(kind))).collect::<Vec<_>>().join(", ");
+    let listed =
+        TYPES.iter().map(|(kind, _)| format!("{}::regtype", escape_literal(kind))).collect::<Vec<_>>().join(", ");
     let unlisted = format!(
         "SELECT typname::text FROM pg_type WHERE typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm')
            AND typarray <> 0 AND oid NOT IN ({listed})"
@@ -80,9 +87,15 @@ async fn each_extreme_value_comes_back_alone_in_an_array_and_beside_the_others()
     // A column for each value, so that one which needs the text form does not take the others with it.
     let each = types.iter().flat_map(|(kind, values)| values.iter().map(move |value| (*kind, literal(value, kind))));
     let alone: Vec<_> = each.clone().map(|(kind, value)| (kind.to_owned(), vec![value])).collect();
-    let listed: Vec<_> = each.map(|(kind, value)| (format!("{kind}[]"), vec![format!("array_append(array_append(NULL::{kind}[], {value}), NULL)")])).collect();
-    let together: Vec<_> =
-        types.iter().map(|(kind, values)| (kind.to_string(), values.iter().map(|it| literal(it, kind)).collect())).collect();
+    let listed: Vec<_> = each
+        .map(|(kind, value)| {
+            (format!("{kind}[]"), vec![format!("array_append(array_append(NULL::{kind}[], {value}), NULL)")])
+        })
+        .collect();
+    let together: Vec<_> = types
+        .iter()
+        .map(|(kind, values)| (kind.to_string(), values.iter().map(|it| literal(it, kind)).collect()))
+        .collect();
     for columns in alone.chunks(100).chain(listed.chunks(100)).chain([&together[..]]) {
         round_trip(&site, days.next().unwrap(), columns).await;
     }
@@ -98,10 +111,16 @@ async fn an_array_that_once_held_a_null_comes_back() {
 }
 
 /// A type, and a strategy for the text of its values.
-fn scalar(types: Vec<(&'static str, &'static [&'static str])>) -> impl Strategy<Value = (String, BoxedStrategy<String>)> {
-    let digits = |most: usize| vec(prop_oneof![Just('0'), proptest::char::range('0', '9')], 0..=most).prop_map(String::from_iter);
+fn scalar(
+    types: Vec<(&'static str, &'static [&'static str])>,
+) -> impl Strategy<Value = (String, BoxedStrategy<String>)> {
+    let digits = |most: usize| {
+        vec(prop_oneof![Just('0'), proptest::char::range('0', '9')], 0..=most).prop_map(String::from_iter)
+    };
     let number = move |whole, places| {
-        (select(vec!["", "-"]), digits(whole), digits(places)).prop_map(|(sign, whole, places)| format!("{sign}0{whole}.{places}")).boxed()
+        (select(vec!["", "-"]), digits(whole), digits(places))
+            .prop_map(|(sign, whole, places)| format!("{sign}0{whole}.{places}"))
+            .boxed()
     };
     let any_of = |kind: &str, values: BoxedStrategy<String>| Just((kind.to_owned(), values));
     prop_oneof![
@@ -141,8 +160,12 @@ fn wrap(wrapping: Wrapping, name: &str, kind: &str, rows: &[Vec<Option<String>>]
         Wrapping::List | Wrapping::Matrix | Wrapping::ShiftedList => (String::new(), format!("{kind}[]"), kind),
     };
     let value = |texts: &Vec<Option<String>>| {
-        let values: Vec<_> = texts.iter().map(|text| text.as_ref().map_or(format!("NULL::{element}"), |it| literal(it, element))).collect();
-        let list = values.iter().fold(format!("'{{}}'::{element}[]"), |list, value| format!("array_append({list}, {value})"));
+        let values: Vec<_> = texts
+            .iter()
+            .map(|text| text.as_ref().map_or(format!("NULL::{element}"), |it| literal(it, element)))
+            .collect();
+        let list =
+            values.iter().fold(format!("'{{}}'::{element}[]"), |list, value| format!("array_append({list}, {value})"));
         match (wrapping, values.first()) {
             (Wrapping::List | Wrapping::ListOfDomain, _) => list,
             (_, None) => "NULL".to_owned(),
@@ -166,7 +189,8 @@ async fn generated_tables_come_back_equal() {
     let (tables, mut runner) = (vec(column, 1..40), TestRunner::deterministic());
     for number in 0..TABLES {
         let table = tables.new_tree(&mut runner).unwrap().current();
-        let wrapped = table.iter().enumerate().map(|(n, (how, kind, rows))| wrap(*how, &format!("t{number}c{n}"), kind, rows));
+        let wrapped =
+            table.iter().enumerate().map(|(n, (how, kind, rows))| wrap(*how, &format!("t{number}c{n}"), kind, rows));
         let (declarations, columns): (String, Vec<_>) = wrapped.unzip();
         site.run(&declarations).await;
         round_trip(&site, -40 - number as i32, &columns).await;

@@ -73,7 +73,10 @@ const POINTS: &[(&str, &[Act])] = &[
     ("exporting: the trigger waits", &[FENCE, CONFIRM, WaitBehind("LOCK week1 IN ROW EXCLUSIVE MODE")]),
     ("exporting: the record waits, after the manifest", &[FENCE, CONFIRM, STOP_HISTORY]),
     ("exporting: after", &[FENCE, CONFIRM, EXPORT]),
-    ("exporting: stale files have gone", &[FENCE, CONFIRM, EXPORT, Run("ALTER TABLE events ADD note text"), STOP_HISTORY]),
+    (
+        "exporting: stale files have gone",
+        &[FENCE, CONFIRM, EXPORT, Run("ALTER TABLE events ADD note text"), STOP_HISTORY],
+    ),
     ("exporting: after the detach", &[FENCE, CONFIRM, EXPORT, CONFIRM, DETACH]),
     ("exporting: DROP waits", &[FENCE, CONFIRM, EXPORT, CONFIRM, DETACH, READ_FILES]),
     ("in a grace: lifting the seal waits", &[FENCE, GRACE, CONFIRM, DETACH, READ_WEEK]),

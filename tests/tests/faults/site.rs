@@ -8,8 +8,8 @@ use pgretire::{
     Unfinished, async_trait,
 };
 use pgretire_export::Store;
-use serde::{Deserialize, Serialize};
 use pgretire_tests::{TestDb, changed, eventually_some};
+use serde::{Deserialize, Serialize};
 use time::macros::datetime;
 use tokio_postgres::Client;
 

@@ -34,7 +34,9 @@ pub fn histories() -> Phrase<Call> {
                 widened.extend(match dice.next() {
                     Some(0) => vec![step],
                     Some(1) => vec![step, Op::CallAndCommit { writer, level, call: Call::Delete }],
-                    Some(2) => vec![step.clone(), Op::Call { writer, level, call: Call::Delete }, step, Op::Commit { writer }],
+                    Some(2) => {
+                        vec![step.clone(), Op::Call { writer, level, call: Call::Delete }, step, Op::Commit { writer }]
+                    }
                     _ => Vec::new(),
                 });
             }
@@ -62,7 +64,12 @@ impl Archive {
     }
 
     /// `committed` are the rows that writers have put in and not deleted.
-    pub fn check(&mut self, look: &Look<'_>, committed: impl Iterator<Item = (Week, Row)>, tally: &mut Tally) -> Result<()> {
+    pub fn check(
+        &mut self,
+        look: &Look<'_>,
+        committed: impl Iterator<Item = (Week, Row)>,
+        tally: &mut Tally,
+    ) -> Result<()> {
         let family = self.folder.path().join("events");
         // What is there belongs to the history before.
         if self.seen.is_none() && family.exists() {
@@ -84,7 +91,9 @@ impl Archive {
                 ensure!(exported == had, "{week:?} went with {had:?}, and its export has {exported:?}");
             }
         }
-        for table in look.before.tables.iter().filter(|table| table.week().is_some_and(|week| exports.contains_key(&week))) {
+        for table in
+            look.before.tables.iter().filter(|table| table.week().is_some_and(|week| exports.contains_key(&week)))
+        {
             let count = |rows: &Option<Vec<Row>>| rows.as_ref().map(Vec::len);
             let after = look.snapshot.tables.iter().find(|it| it.week() == table.week()).and_then(|it| count(&it.rows));
             tally.add_if(after.is_some() && after < count(&table.rows), "a row is deleted under the seal");

@@ -40,10 +40,21 @@ pub enum Shape {
 /// `pruned` names the partition key, and so locks one partition only.
 #[derive(Clone, Debug)]
 pub enum Call {
-    Insert { week: i64, done: bool },
-    InsertNow { done: bool },
-    Update { row: usize, done: bool, pruned: bool },
-    Read { pruned: bool },
+    Insert {
+        week: i64,
+        done: bool,
+    },
+    InsertNow {
+        done: bool,
+    },
+    Update {
+        row: usize,
+        done: bool,
+        pruned: bool,
+    },
+    Read {
+        pruned: bool,
+    },
     /// The newest row of the week in focus that may be deleted.
     Delete,
 }
@@ -141,7 +152,9 @@ impl Statement {
                 let update = "UPDATE events SET state = $2 WHERE id = $1 RETURNING id";
                 transaction.query(update, &[&event.id, &event.state()]).await
             }
-            Self::Delete(event) => transaction.query("DELETE FROM events WHERE id = $1 RETURNING id", &[&event.id]).await,
+            Self::Delete(event) => {
+                transaction.query("DELETE FROM events WHERE id = $1 RETURNING id", &[&event.id]).await
+            }
             Self::Read(Some(week)) => transaction.query("SELECT id FROM events WHERE at = $1", &[&at(week)]).await,
             Self::Read(None) => transaction.query("SELECT id FROM events", &[]).await,
         };
@@ -229,7 +242,9 @@ impl Model for Events {
                 Statement::Update { event: Event { done, ..*self.rows.values().rev().cycle().nth(row)? }, pruned }
             }
             Call::Read { pruned } => Statement::Read(pruned.then_some(focus)),
-            Call::Delete => Statement::Delete(*self.rows.values().rfind(|it| it.week == focus && self.may_be_deleted(it))?),
+            Call::Delete => {
+                Statement::Delete(*self.rows.values().rfind(|it| it.week == focus && self.may_be_deleted(it))?)
+            }
         };
         let matches = |row: &Event| match statement {
             Statement::Insert(_) | Statement::Delete(_) => false,
@@ -241,7 +256,8 @@ impl Model for Events {
         let may_move = self.shape == Shape::Default && pruned && snapshot_op.is_some();
         let since = if may_move { &self.arrived } else { &self.inserted };
         let in_snapshot = |row: &Event| since.get(&row.id).is_some_and(|since| *since < snapshot_op.unwrap_or(op));
-        let expected = self.rows.values().copied().filter(|row| in_snapshot(row) && matches(row) && !self.may_be_deleted(row));
+        let expected =
+            self.rows.values().copied().filter(|row| in_snapshot(row) && matches(row) && !self.may_be_deleted(row));
         Some(Request { expected: expected.collect(), statement, op })
     }
 
@@ -280,7 +296,11 @@ impl Model for Events {
 
     fn check(&mut self, look @ Look { number, snapshot, .. }: &Look<'_>, tally: &mut Tally) -> Result<()> {
         if let Some(archive) = &mut self.archive {
-            archive.check(look, self.rows.values().map(|it| (it.week(), Row(it.id, 0, it.state().map(str::to_owned)))), tally)?;
+            archive.check(
+                look,
+                self.rows.values().map(|it| (it.week(), Row(it.id, 0, it.state().map(str::to_owned)))),
+                tally,
+            )?;
         }
         for event in self.rows.values() {
             let week = event.week();
