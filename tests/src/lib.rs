@@ -40,3 +40,7 @@ pub fn changed<T>(mut options: T, change: impl FnOnce(&mut T)) -> T {
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../../docs/sweeps.md"), include_str!("../../docs/outbox.md"))]
 struct SweepExamples;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/export.md")]
+struct ExportExamples;

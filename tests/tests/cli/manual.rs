@@ -4,8 +4,9 @@ use std::fs;
 
 use pgretire_tests::{Ran, pgretire};
 
-const PAGES: [&str; 3] = [
+const PAGES: [&str; 4] = [
     include_str!("../../../docs/configuration.md"),
+    include_str!("../../../docs/export.md"),
     include_str!("../../../docs/getting-started.md"),
     include_str!("../../../docs/tables.md"),
 ];
