@@ -37,7 +37,7 @@ struct NewName<'a> {
 /// The partitions that a new one is made after and beside.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Siblings {
-    model: Option<u32>,
+    pub model: Option<u32>,
     pub default: Option<(u32, TableName)>,
 }
 

@@ -44,12 +44,14 @@ impl Synced {
         survey.now < self.until && survey.signature(family) == Some(self.signature)
     }
 
-    /// Our own drop of an attached partition is no reason to read all the others again.
+    /// Our own drop of an attached partition is no reason to read all the others again, unless new ones were to
+    /// be made like it.
     pub fn take_off(&mut self, retired: &[Observed]) {
         let ids: HashSet<_> = retired.iter().map(|seen| seen.live.id).collect();
         self.live.retain(|bucket| !ids.contains(&bucket.id));
         for seen in retired {
-            match seen.fingerprint.filter(|_| seen.placement == Placement::Attached) {
+            let is_model = self.siblings.model == Some(seen.live.oid);
+            match seen.fingerprint.filter(|_| seen.placement == Placement::Attached && !is_model) {
                 Some(share) => self.signature.fingerprint -= i64::from(share),
                 None => self.until = Moment::Beginning,
             }

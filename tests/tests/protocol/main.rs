@@ -7,6 +7,7 @@ mod fences;
 mod gate;
 mod grace;
 mod groups;
+mod last_partition;
 mod newer_schema;
 mod obstacles;
 mod parent_guards;
