@@ -9,7 +9,7 @@ mod section;
 mod settings;
 mod sweep;
 
-use pgretire::{DeclaredSweep, FamilySpec, Problem, Settings, SweepSettings};
+use pgretire::{DeclaredSweep, FamilySpec, Problem, Settings, SweepBacklog, SweepSettings};
 use toml::de::DeTable;
 
 pub use batches::BatchService;
@@ -61,6 +61,10 @@ impl Config {
         }
         families.extend(found.iter().cloned().chain(built_in));
         let sweeps = root.named_sections("sweeps", |section| sweep::read(section, &families), &mut mistakes);
+        if let Some(backlog) = SweepBacklog::of(&sweeps) {
+            let exporting = families.iter_mut().filter(|spec| spec.exports());
+            exporting.for_each(|spec| *spec = spec.clone().guard(backlog.clone()));
+        }
         mistakes.into_result()?;
         Ok(Self { source, engine, sweeper, families, rules, sweeps, batches, stores })
     }

@@ -74,6 +74,7 @@ pub use registry::{AdmitError, Migrated, Schema, admit, database_id, keep_until,
 pub use retire::{SqlGuard, Unfinished};
 pub use schedule::Engine;
 pub use sweep::{
-    Backlog, Cadence, Counted, DeclaredSweep, Pass, Sweep, SweepRules, SweepSettings, SweepTally, Sweeper, Swept, Walk,
+    Backlog, Cadence, Counted, DeclaredSweep, Pass, Sweep, SweepBacklog, SweepRules, SweepSettings, SweepTally,
+    Sweeper, Swept, Walk,
 };
 pub use {deadpool_postgres, time, tokio_postgres};

@@ -22,7 +22,7 @@ use time::OffsetDateTime;
 use tokio_postgres::Row;
 
 pub use backlog::{Backlog, Counted};
-pub use declared::DeclaredSweep;
+pub use declared::{DeclaredSweep, SweepBacklog};
 pub use pass::{Pass, SweepTally};
 pub use settings::SweepSettings;
 pub(crate) use sweeper::IDLE_MARGIN;

@@ -72,8 +72,9 @@ impl Store {
         let pin = concat!(sql!("session_pin"), "SET LOCAL idle_in_transaction_session_timeout = '10min'");
         transaction.batch_execute(pin).await?;
         let table = new_name(&transaction, &import.into).await?;
-        let target = Target::plan(&transaction, table, &exports, import.plain_types, &mut notices).await?;
-        transaction.batch_execute(&target.create()).await?;
+        // As in the export, so that a name prints the same.
+        transaction.batch_execute("SET LOCAL search_path = pg_catalog, pg_temp").await?;
+        let target = Target::create(&transaction, table, &exports, import.plain_types, &mut notices).await?;
 
         let (mut done, total) = (0, exports.iter().map(|export| export.bytes).sum());
         let (mut loader, mut rows) = (Loader::new(self, &transaction, &target), 0);

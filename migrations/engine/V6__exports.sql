@@ -65,3 +65,9 @@ CREATE FUNCTION pgretire.is_held(family text, lower_bound timestamptz, upper_bou
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT EXISTS (SELECT 1 FROM pgretire.holds h WHERE (h.family = $1 OR h.family IS NULL) AND h.lower_bound < $3 AND $2 < h.upper_bound)
 $$;
+
+-- Whether a verified export no longer matches its table. If someone has dropped that, the export may be all that is left.
+CREATE FUNCTION pgretire.is_stale(contents text, relation oid) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT 1 FROM pg_class WHERE oid = $2) AND $1 IS DISTINCT FROM pgretire.contents_of($2)
+$$;

@@ -1,5 +1,5 @@
 -- Frees the application from the process `pgretire.worker` without a word from the client, for as long as
--- that process holds its lock 1885827591. It reads no pg_locks, which is slow when there are very many.
+-- that process holds its lock 1885827591. It avoids pg_locks, which is slow when there are very many.
 DO $$
 DECLARE
     worker integer := current_setting('pgretire.worker');
@@ -28,6 +28,14 @@ BEGIN
         WHERE (SELECT xact_start FROM pg_stat_get_activity(worker)) < clock_timestamp() - interval '10 ms'
           AND datid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND worker = ANY (pg_blocking_pids(pid));
         CONTINUE WHEN since IS NULL;
+
+        -- Work that only reads, such as an export, does not give way to those who wait for old snapshots.
+        IF (SELECT backend_xid FROM pg_stat_get_activity(worker)) IS NULL AND pg_blocking_pids(worker) = '{}' THEN
+            IF NOT EXISTS (SELECT 1 FROM pg_locks WHERE pid = ANY (waiters) AND NOT granted AND locktype <> 'virtualxid') THEN
+                waiters := NULL;
+                CONTINUE;
+            END IF;
+        END IF;
 
         -- The worker holds 1885827590 while it creates a partition that is about to be needed.
         allowed := current_setting(CASE WHEN pg_try_advisory_xact_lock_shared(1885827590, worker)

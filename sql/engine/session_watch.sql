@@ -1,6 +1,6 @@
 -- Who waits behind the process $1, and whom it waits for.
 WITH locks AS MATERIALIZED (
-    SELECT coalesce(pid, 0) AS pid, virtualtransaction, granted, waitstart,
+    SELECT coalesce(pid, 0) AS pid, virtualtransaction, granted, waitstart, locktype,
            CASE WHEN pid IS NULL OR NOT granted THEN
                (locktype, database, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid)::text END AS object,
            mode
@@ -17,7 +17,8 @@ WITH locks AS MATERIALIZED (
           -- The table of conflicting lock modes.
           AND (a + b > 8 AND (a, b) <> (5, 5) OR a + b = 8 AND least(a, b) >= 3)))
 ), behind AS MATERIALIZED (
-    SELECT pid, waitstart FROM locks WHERE CASE WHEN NOT granted THEN $1 = ANY (pg_blocking_pids(pid)) END
+    -- Only maintenance, such as a concurrent index build, waits for a virtual transaction. That stalls nobody.
+    SELECT pid, CASE WHEN locktype <> 'virtualxid' THEN waitstart END AS waitstart FROM locks WHERE CASE WHEN NOT granted THEN $1 = ANY (pg_blocking_pids(pid)) END
 )
 SELECT
     now(),

@@ -59,8 +59,7 @@ fn exports(family: &FamilyStatus) -> String {
     if family.export.is_none() {
         return String::new();
     }
-    let retention = family.export_retention.map_or("for ever".to_owned(), |period| period.to_string());
-    format!("  {} ({}), kept {retention}\n", count(family.exports, "export"), size(family.exported_bytes))
+    format!("  {} ({})\n", count(family.exports, "export"), size(family.exported_bytes))
 }
 
 fn buckets(family: &FamilyStatus, all: bool) -> String {

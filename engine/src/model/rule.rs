@@ -23,14 +23,20 @@ pub enum Rule {
     Grace(Grace),
     /// An export to this store.
     Export(String),
+    /// An `export_retention` of at least this length.
+    ExportRetention(Grace),
 }
 
 impl Rule {
     /// SQL cannot be compared by what it means, so only the same text protects as much.
     fn protects_as_much_as(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Grace(Grace::Forever), Self::Grace(_)) => true,
-            (Self::Grace(Grace::For(own)), Self::Grace(Grace::For(other))) => own.approximate() >= other.approximate(),
+            (Self::Grace(own), Self::Grace(other)) | (Self::ExportRetention(own), Self::ExportRetention(other)) => {
+                match (own, other) {
+                    (Grace::For(own), Grace::For(other)) => own.approximate() >= other.approximate(),
+                    _ => *own == Grace::Forever,
+                }
+            }
             _ => self == other,
         }
     }
@@ -75,6 +81,7 @@ impl fmt::Display for Rule {
             Self::Completion(name) => write!(f, "the completion step {}", printable(name)),
             Self::Grace(grace) => write!(f, "grace `{}`", String::from(*grace)),
             Self::Export(store) => write!(f, "export `{}`", printable(store)),
+            Self::ExportRetention(length) => write!(f, "export_retention `{}`", String::from(*length)),
         }
     }
 }

@@ -174,6 +174,11 @@ impl FamilySpec {
         &self.table
     }
 
+    /// Whether it has an [`export`](Self::export).
+    pub fn exports(&self) -> bool {
+        self.export.is_some()
+    }
+
     /// Checks what can be checked without a database. [`crate::Engine::new`] calls it.
     pub fn check(&self) -> Result<(), ConfigError> {
         if self.name.is_empty() || self.name.len() > MAX_NAME_BYTES || self.name.contains('\0') {
@@ -247,7 +252,10 @@ impl FamilySpec {
     /// What protects the family's buckets, besides the retention.
     pub(crate) fn rules(&self) -> Vec<Rule> {
         let guards = self.guards.iter().map(|guard| guard.rule());
-        let export = self.export.iter().map(|exporter| Rule::Export(exporter.location().to_owned()));
+        let export = self.export.iter().flat_map(|exporter| {
+            let kept = self.export_retention.map_or(Grace::Forever, Grace::For);
+            [Rule::Export(exporter.location().to_owned()), Rule::ExportRetention(kept)]
+        });
         guards
             .chain(self.completion.iter().map(|step| step.rule()))
             .chain(self.grace.map(Rule::Grace))
@@ -258,18 +266,9 @@ impl FamilySpec {
     /// Every setting that decides whether there is work, so that a change of one is noticed. It is short,
     /// since every idle pass reads it.
     pub(crate) fn digest(&self) -> String {
-        let Self { table, interval, retention, key, key_expressions, time_zone, export_retention, .. } = self;
-        let settings = (
-            table,
-            interval,
-            retention,
-            self.buckets_ahead(),
-            key,
-            key_expressions,
-            time_zone,
-            self.rules(),
-            export_retention,
-        );
+        let Self { table, interval, retention, key, key_expressions, time_zone, .. } = self;
+        let settings =
+            (table, interval, retention, self.buckets_ahead(), key, key_expressions, time_zone, self.rules());
         format!("{:x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{settings:?}")))
     }
 

@@ -1,16 +1,34 @@
 //! What `plan`, `status` and `shorten` say of a family's exports.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::status::{Detail, Inspection};
 use crate::db::Session;
-use crate::model::{FamilySpec, FamilyStatus, Moment, Problem, Result, Shortened};
+use crate::model::{BucketState, BucketStatus, FamilySpec, FamilyStatus, Moment, Period, Problem, Result, Shortened};
 use crate::registry::exports::{self, Listed};
 
 impl Inspection<'_> {
     /// Adds them to a report that lists its buckets.
     pub async fn add_exports(&self, spec: &FamilySpec, report: &mut FamilyStatus) -> Result<()> {
+        if self.status.migrated {
+            let unreached = exports::unreached(self.session, spec).await?.into_iter();
+            report.notices.extend(unreached.map(|location| {
+                let found =
+                    format!("the unfinished or outdated export {location} is not in the family's present store");
+                Problem::new(found, "delete that folder, and its row in pgretire.exports")
+            }));
+        }
         let Some(exporter) = &spec.export else { return Ok(()) };
+        let kept = spec.export_retention.map_or(Duration::MAX, Period::approximate);
+        let is_past =
+            |it: &&BucketStatus| it.state != BucketState::Retired && it.bounds.upper + kept <= self.status.now;
+        if let past @ 1.. = report.buckets.iter().filter(is_past).count() {
+            let found = format!(
+                "{past} partitions are past `export_retention` already, so their exports would be deleted at once"
+            );
+            report.notices.push(Problem::new(found, "raise it if you want to keep them"));
+        }
         // `status` has to work where the store is out of reach.
         if self.detail == Detail::Sizes {
             report.cannot_export = exporter.probe().await.err().map(|error| error.to_string());

@@ -60,8 +60,13 @@ pub(crate) async fn discard(session: &Session, id: i64) -> Result<()> {
 }
 
 /// The ids and keys of the exports whose files have to go. The session must have the lock.
-pub(crate) async fn discard_needless(session: &Session, family: &str, store: &str) -> Result<Vec<(i64, String)>> {
-    let rows = session.rows(sql!("export/discard_needless"), &[&family, &store]).await?;
+pub(crate) async fn discard_needless(
+    session: &Session,
+    family: &str,
+    store: &str,
+    bucket: Option<i32>,
+) -> Result<Vec<(i64, String)>> {
+    let rows = session.rows(sql!("export/discard_needless"), &[&family, &store, &bucket]).await?;
     Ok(rows.iter().map(|row| (row.get("id"), row.get("key"))).collect())
 }
 
@@ -74,13 +79,15 @@ pub(crate) async fn survey(session: &Session, family: &str, store: &str) -> Resu
 /// An export that may go, with its id and key. No hold or promise can come to keep it until commit.
 pub(crate) async fn lock_expired(
     session: &Session,
-    family: &str,
-    store: &str,
+    spec: &FamilySpec,
     parent: &TableName,
+    except: &[i64],
     clock: &Clock,
 ) -> Result<Option<(i64, String, Bucket)>> {
-    session.run("SELECT pgretire.pin_holds()").await?;
-    let expired = session.rows(sql!("export/lock_expired"), &[&family, &store, &clock.now()]).await?.pop();
+    // Not `pin_holds`: a hold would wait for the store, and every drop and retry behind that hold.
+    session.run("SELECT pg_advisory_xact_lock_shared(1885827587, 1)").await?;
+    let expired =
+        session.rows(sql!("export/lock_expired"), &[&spec.name, &store_of(spec), &clock.now(), &except]).await?.pop();
     Ok(expired.map(|row| (row.get("id"), row.get("key"), Bucket::new(parent.clone(), name_in(&row), bounds_in(&row)))))
 }
 
@@ -88,14 +95,23 @@ pub(crate) async fn forget(session: &Session, id: i64, clock: &Clock) -> Result<
     session.rows(sql!("export/forget"), &[&id, &clock.now()]).await.map(drop)
 }
 
+fn store_of(spec: &FamilySpec) -> &str {
+    spec.export.as_ref().map_or("", |exporter| exporter.location())
+}
+
+/// Where there are files to discard that the family's present store does not have.
+pub(crate) async fn unreached(session: &Session, spec: &FamilySpec) -> Result<Vec<String>> {
+    let rows = session.rows(sql!("export/unreached_list"), &[&spec.name, &store_of(spec)]).await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
+}
+
 pub(crate) async fn list(session: &Session, spec: &FamilySpec) -> Result<Vec<Listed>> {
-    let store = spec.export.as_ref().map_or("", |exporter| exporter.location());
     let listed = |row: &Row| {
         let (location, rows, bytes) = (row.get("location"), row.get("rows"), row.get("bytes"));
         let export = ExportRecord { location, rows, bytes, keep_until: row.get("keep_until") };
         Listed { bucket_id: row.get("bucket_id"), bucket: entry(row), export, own: row.get("own") }
     };
-    Ok(session.rows(sql!("export/list"), &[&spec.name, &store]).await?.iter().map(listed).collect())
+    Ok(session.rows(sql!("export/list"), &[&spec.name, &store_of(spec)]).await?.iter().map(listed).collect())
 }
 
 /// When the family's `export_retention` lets the exports of these buckets go. The session must be in its time zone.

@@ -1,27 +1,55 @@
-//! Deleting the exports that are past `export_retention`.
+//! Deleting exports: those that nobody needs, and those that are past `export_retention`. The session must have
+//! the lock on the family's exports. One that cannot be deleted is reported last, and holds up no other.
 
 use super::export::while_connected;
-use crate::model::{Bucket, Exporter, Result};
+use crate::model::{Bucket, Error, Exporter, Result};
 use crate::provision::Context;
 use crate::registry::exports;
 
 /// So many at a time, since the family's next export waits meanwhile.
 const MOST: usize = 100;
 
-/// Adds each bucket whose export has gone to `deleted`. The session must have the lock on the family's exports.
+/// Deletes the files of exports that were never finished or no longer match: of one bucket, or of all.
+pub(crate) async fn discard_needless(cx: Context<'_>, exporter: &dyn Exporter, bucket: Option<i32>) -> Result<()> {
+    let mut failure = None;
+    for (id, key) in exports::discard_needless(cx.session, &cx.spec.name, exporter.location(), bucket).await? {
+        delete(cx, exporter, id, &key, &mut failure).await?;
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+/// Adds each bucket whose export has gone to `deleted`.
 pub(crate) async fn delete_expired(cx: Context<'_>, exporter: &dyn Exporter, deleted: &mut Vec<Bucket>) -> Result<()> {
-    let (session, clock) = (cx.session, &cx.settings.clock);
+    let (session, mut failed, mut failure) = (cx.session, Vec::new(), None);
     // Another engine may have promised less for an export than this one would.
     exports::promise(session, cx.spec).await?;
     while deleted.len() < MOST {
         // The files go inside the transaction, so that a hold is either seen or placed after they have gone.
         session.run("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '30s'").await?;
-        let expired = exports::lock_expired(session, &cx.spec.name, exporter.location(), &cx.table.name, clock).await?;
-        let Some((id, key, bucket)) = expired else { return session.run("COMMIT").await };
-        while_connected(cx, exporter.delete(&key)).await?;
-        exports::forget(session, id, clock).await?;
+        let expired = exports::lock_expired(session, cx.spec, &cx.table.name, &failed, &cx.settings.clock).await?;
+        let Some((id, key, bucket)) = expired else {
+            session.run("COMMIT").await?;
+            break;
+        };
+        let is_gone = delete(cx, exporter, id, &key, &mut failure).await?;
         session.run("COMMIT").await?;
-        deleted.push(bucket);
+        if is_gone { deleted.push(bucket) } else { failed.push(id) }
     }
-    Ok(())
+    failure.map_or(Ok(()), Err)
+}
+
+/// Returns whether it has gone. An error means that the store is down, and nothing else is worth trying.
+async fn delete(
+    cx: Context<'_>,
+    exporter: &dyn Exporter,
+    id: i64,
+    key: &str,
+    failure: &mut Option<Error>,
+) -> Result<bool> {
+    let Err(error) = while_connected(cx, exporter.delete(key)).await else {
+        return exports::forget(cx.session, id, &cx.settings.clock).await.map(|()| true);
+    };
+    while_connected(cx, exporter.probe()).await?;
+    failure.get_or_insert(error);
+    Ok(false)
 }

@@ -9,9 +9,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::candidate::{commit, lock_out_ddl, look_again};
+use super::expire::discard_needless;
 use super::{Candidate, Next, decide};
 use crate::db::{Commit, LockBudget, StepResult, Stop, ddl, with_lock_budget};
-use crate::model::{Error, ExportRecord, ExportSource, Exporter, Held, Moment, Problem, Result, Step};
+use crate::model::{Error, ExportRecord, ExportSource, Exporter, Moment, Result, Step};
 use crate::provision::Context;
 use crate::registry::{LiveBucket, Placement, exports};
 use crate::telemetry;
@@ -28,7 +29,7 @@ pub(crate) async fn export(
 ) -> StepResult<ExportRecord> {
     let started = Instant::now();
     // First, so that the store never has two exports of one bucket.
-    discard_needless(cx, exporter).await?;
+    discard_needless(cx, exporter, Some(candidate.seen.live.id)).await?;
     let (id, source, keep_until) = begin(cx, exporter, candidate, budget).await?;
     let options = cx.lock_options(Step::Export, Commit::Rollback);
     let (contents, verification) = with_lock_budget(cx.session, options, budget, async {
@@ -109,25 +110,13 @@ pub(super) async fn while_connected<T>(cx: Context<'_>, work: impl Future<Output
     }
 }
 
-/// Deletes the files of exports that were never finished or no longer match. The session must have the lock.
-pub(crate) async fn discard_needless(cx: Context<'_>, exporter: &dyn Exporter) -> Result<()> {
-    for (id, key) in exports::discard_needless(cx.session, &cx.spec.name, exporter.location()).await? {
-        while_connected(cx, exporter.delete(&key)).await?;
-        exports::forget(cx.session, id, &cx.settings.clock).await?;
-    }
-    Ok(())
-}
-
 /// Before rows go out of sight: are the files still those that were read back?
 pub(super) async fn require_files(cx: Context<'_>, candidate: &Candidate, budget: &mut LockBudget) -> StepResult<()> {
     let (Some(exporter), Some(export)) = (&cx.spec.export, &candidate.seen.export) else { return Ok(()) };
     if !matches!(candidate.seen.placement, Placement::Attached | Placement::Detached) {
         return Ok(());
     }
-    let unknown = |error: Error| {
-        let found = format!("its export could not be checked: {error}");
-        Stop::Held(Held::Obstacle(Problem::new(found, "it is exported again once that is mended")))
-    };
+    let unknown = |error: Error| Stop::Failed(Error::Failed(format!("its export could not be checked: {error}")));
     let mut matches = exporter.stamp(&export.key).await.map_err(unknown)? == export.stamp;
     // Citus takes no trigger. A sealed table's rows can only become fewer, so their number tells as much.
     if matches && candidate.layout.distributed {

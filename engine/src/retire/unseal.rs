@@ -22,7 +22,7 @@ pub(super) async fn unseal(
     let locks = lock_out_ddl(alone, false);
     let as_expected = |fresh: &Candidate| match decide(fresh, cx.spec.retire) {
         // Its export has failed.
-        Next::Confirm | Next::Export => *next == Next::Unseal && cx.spec.export.is_some(),
+        Next::Confirm | Next::Export | Next::Drop => *next == Next::Unseal && cx.spec.export.is_some(),
         decided => decided == *next,
     };
     let stage = with_lock_budget(cx.session, cx.lock_options(Step::Unseal, Commit::Durable), budget, async {

@@ -1,7 +1,7 @@
 //! A visit's share of exports: when a bucket may be sealed for one, which job follows, and what came of the last.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -46,6 +46,7 @@ impl Retirements<'_, '_> {
         } else {
             self.log.moved = true;
         }
+        retries.keeps_fence_until = retries.export_began.take().map(|began| Instant::now() + began.elapsed());
         // Hours may have passed.
         candidate.forget_answer(self.cx);
         match exported {
@@ -79,7 +80,7 @@ impl Retirements<'_, '_> {
                 error
             }
             Next::Export if retries.exports < MOST_EXPORTS_PER_FENCE => {
-                retries.exports += 1;
+                (retries.exports, retries.export_began) = (retries.exports + 1, Some(Instant::now()));
                 let task = Task::Export(Box::new(candidate.clone()), std::mem::take(&mut retries.budget));
                 self.start(task, self.log.scope.limit);
                 self.log.record(Some(&candidate.seen.bucket), Outcome::Exporting);

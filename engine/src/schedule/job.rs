@@ -102,10 +102,11 @@ impl Work<'_> {
                 return export(cx, exporter, candidate, budget).await.map(Some);
             }
             Self::Tidy(expired) => {
-                discard_needless(cx, exporter).await?;
+                let discarded = discard_needless(cx, exporter, None).await;
                 if let Some(deleted) = expired {
                     delete_expired(cx, exporter, deleted).await?;
                 }
+                discarded?;
             }
         }
         Ok(None)

@@ -38,6 +38,10 @@ pub(super) struct Retries {
     pub exported: Option<StepResult<ExportRecord>>,
     /// How many exports were begun under its present seal.
     pub exports: u32,
+    /// When the last of them began.
+    pub export_began: Option<Instant>,
+    /// Until when its export is worth more than opening it to writers again: for as long as that took.
+    pub keeps_fence_until: Option<Instant>,
     strikes: u32,
     backoff: Option<(Moment, Outcome)>,
 }

@@ -258,8 +258,12 @@ impl Retirements<'_, '_> {
 
     /// Reports a step that did not commit, and lifts a fence that the rest cannot follow.
     pub(super) async fn stopped(&mut self, candidate: &mut Candidate, next: &Next, stop: Stop) -> Result<Ended> {
+        let has_export = candidate.seen.export.is_some();
+        let worth_until =
+            self.retries.get(&candidate.seen.live.id).and_then(|it| it.keeps_fence_until).filter(|_| has_export);
+        let export_failed = *next == Next::Export || (has_export && matches!(stop, Stop::Failed(_)));
         let (passing, shared) = match &stop {
-            Stop::Waiting(blockers) => (!self.lasts(blockers), blockers.shared),
+            Stop::Waiting(blockers) => (!self.lasts(blockers, worth_until.map(Instant::from_std)), blockers.shared),
             _ => (false, false),
         };
         if *next == Next::Detach || (*next == Next::Drop && !passing) {
@@ -269,7 +273,7 @@ impl Retirements<'_, '_> {
             && !matches!(next, Next::Claim | Next::Unseal | Next::Restore(_))
             && self.cx.session.is_alive().await
         {
-            self.lift_fence(candidate, *next == Next::Export).await?;
+            self.lift_fence(candidate, export_failed).await?;
         }
         let (seen, retries) = (&candidate.seen, self.retries.entry(candidate.seen.live.id).or_default());
         let outcome = self.log.stopped(retries, next.step(), Some(&seen.bucket), stop).await?;
@@ -291,9 +295,10 @@ impl Retirements<'_, '_> {
         })
     }
 
-    fn lasts(&self, blockers: &Blockers) -> bool {
+    fn lasts(&self, blockers: &Blockers, not_before: Option<Instant>) -> bool {
         let last_try = |deadline| Instant::now() + blockers.pause() + LAST_TRY >= deadline;
-        blockers.outlast(self.cx.settings.patience) || self.cx.deadline.is_some_and(last_try)
+        let outlasts = blockers.outlast(self.cx.settings.patience) && not_before.is_none_or(|at| at <= Instant::now());
+        outlasts || self.cx.deadline.is_some_and(last_try)
     }
 
     /// Returns false if the fence had to stay. The trouble that led here is the one that is reported.

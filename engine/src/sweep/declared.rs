@@ -1,5 +1,6 @@
 //! The sweep that a config file can declare: delete the rows of one table that meet a condition.
 
+mod backlog_guard;
 mod hidden;
 mod keyset;
 mod table;
@@ -13,6 +14,7 @@ use time::OffsetDateTime;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
+pub use self::backlog_guard::SweepBacklog;
 use self::table::{ConfiguredFamilies, Table};
 use self::targets::Targets;
 use super::{Cadence, Counted, Sweep, SweepRules, Swept, Walk, count};

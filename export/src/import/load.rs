@@ -51,6 +51,15 @@ impl<'a> Loader<'a> {
 
         let staging = self.stage(export).await?;
         self.copy(export, &staging.to_string(), progress).await?;
+        for (column, differs) in columns.iter().filter_map(|column| Some((column, target.alters(column)?))) {
+            if self.db.query_opt(&format!("SELECT 1 FROM {staging} WHERE {differs} LIMIT 1"), &[]).await?.is_some() {
+                let found = format!(
+                    "the type {} has changed, and would alter values of the column {}",
+                    column.declared_type, column.name
+                );
+                return Err(super::refused(found, "use --plain-types"));
+            }
+        }
         let values = list(columns, |column| target.cast(column));
         let insert = format!("INSERT INTO {} ({names}) SELECT {values} FROM {staging}", target.table);
         let Some(key) = key else { return Ok(self.db.execute(&insert, &[]).await?) };

@@ -10,14 +10,13 @@ use crate::column::{Column, Form};
 
 pub(super) struct Target {
     pub table: TableName,
-    /// The columns' names in order, and their types.
-    names: Vec<String>,
+    /// By the names of its columns.
     types: HashMap<String, String>,
 }
 
 impl Target {
-    /// It has every column that any export has: those of the newest first.
-    pub async fn plan(
+    /// Creates it with every column that any export has: those of the newest first.
+    pub async fn create(
         db: &Transaction<'_>,
         table: TableName,
         exports: &[Export],
@@ -45,26 +44,49 @@ impl Target {
                 let found = format!("this server has no type {}", column.plain_type);
                 return Err(super::refused(found, "import into a later version of PostgreSQL"));
             }
-            let Column { declared_type, plain_type, .. } = versions[0];
+            let Column { declared_type, plain_type, form, .. } = versions[0];
             let (lacking, is_known) = (exports.len() - versions.len(), known[declared_type]);
             let (chosen, why) = match versions.iter().all(|it| it.declared_type == *declared_type) {
                 false => (widest(versions), "its type changed between the exports".to_owned()),
                 true if !is_known => (plain_type.clone(), format!("this database has no type {declared_type}")),
                 // A domain may refuse NULL.
-                true if plain_types || (lacking > 0 && plain_type != "text") => (plain_type.clone(), String::new()),
+                true if plain_types || (lacking > 0 && (*form != Form::Text || plain_type != "text")) => {
+                    (plain_type.clone(), String::new())
+                }
                 true => (declared_type.clone(), String::new()),
             };
             notices.extend((!why.is_empty()).then(|| format!("the column {name} has the type {chosen}, since {why}")));
             notices.extend((lacking > 0).then(|| format!("the column {name} is NULL where an export lacks it")));
             types.insert(name.clone(), chosen);
         }
-        Ok(Self { table, names, types })
+        // A type stands on a line of its own, so that it cannot end in a comment.
+        let columns = names.iter().map(|name| format!("{} {}\n DEFAULT NULL", Ident::new(name), types[name]));
+        db.batch_execute(&format!("CREATE TABLE {table} ({})", columns.collect::<Vec<_>>().join(", "))).await?;
+        // A domain of the same name may be over another type now, and round the values.
+        for made in Column::list(db.client(), &table).await? {
+            let versions = &versions[made.name.as_str()];
+            if types[&made.name] == versions[0].declared_type
+                && versions.iter().any(|it| it.plain_type != made.plain_type)
+            {
+                let (name, wider) = (made.ident(), widest(versions));
+                db.batch_execute(&format!(
+                    "ALTER TABLE {table} ALTER {name} DROP DEFAULT, ALTER {name} TYPE {wider}\n USING NULL"
+                ))
+                .await?;
+                notices.push(format!(
+                    "the column {} has the type {wider}, since {} has changed",
+                    made.name, made.declared_type
+                ));
+                types.insert(made.name, wider);
+            }
+        }
+        Ok(Self { table, types })
     }
 
-    /// A type stands on a line of its own, so that it cannot end in a comment.
-    pub fn create(&self) -> String {
-        let columns = self.names.iter().map(|name| format!("{} {}\n", Ident::new(name), self.types[name]));
-        format!("CREATE TABLE {} ({})", self.table, columns.collect::<Vec<_>>().join(", "))
+    /// A condition that is true where a type of the database's own reads the column's text as another value.
+    pub fn alters(&self, column: &Column) -> Option<String> {
+        let is_own = column.form == Form::Text && column.plain_type == "text" && self.types[&column.name].contains('.');
+        is_own.then(|| format!("{0} IS NOT NULL AND concat({1}) <> {0}", column.ident(), self.cast(column)))
     }
 
     /// Whether `COPY` can read the column's stored form straight into the table.

@@ -1,7 +1,10 @@
 -- Whether the family $1 has exports to discard in the store $2, and when the next that no hold keeps expires.
 SELECT
-    EXISTS (SELECT 1 FROM pgretire.exports
-            WHERE family = $1 AND state <> 'kept' AND state <> 'verified' AND store = $2 AND database = current_database()
+    EXISTS (
+        SELECT 1 FROM pgretire.exports e
+        WHERE family = $1 AND state <> 'kept' AND store = $2 AND database = current_database()
+          AND CASE state WHEN 'verified' THEN pgretire.is_stale(contents, (SELECT relation FROM pgretire.buckets WHERE id = e.bucket_id))
+                         ELSE true END
     ) AS needless,
     coalesce((
         SELECT e.keep_until FROM pgretire.exports e JOIN pgretire.buckets b ON b.id = e.bucket_id

@@ -145,3 +145,27 @@ async fn the_export_of_a_table_that_someone_else_then_drops_is_kept() {
     assert!(drain(&engine).await.has("closed"));
     assert_eq!(site.exported().await, [-40]);
 }
+
+#[tokio::test]
+async fn rows_that_an_enabled_sweep_has_yet_to_delete_get_into_no_export() {
+    let site = with_users().await;
+    let sweep = "[sweeps.erase]\ntable = 't'\nwhere = 't.id = 11'\nenabled = true\n";
+    site.configure(site.config() + sweep + "[sweeps.other]\ntable = 'users'\nwhere = 'id = 50'\nenabled = true\n");
+    site.pgretire("run --once").await.exits(0).says(&["t_m40", "the sweep erase has rows to delete"]);
+    site.pgretire("run --once").await.exits(0).says(&["t_m40", "dropped"]);
+    assert_eq!(site.exported().await, [-40, 10, 12]);
+}
+
+#[tokio::test]
+async fn a_stale_export_is_not_kept_when_the_family_has_given_up_exporting() {
+    let site = with_users().await;
+    step_until(&site.exporting(), "exported").await;
+    site.run("DELETE FROM users WHERE id = 11").await;
+    let engine = site.engine(family());
+    engine.shorten("t", true).await.unwrap();
+    assert!(drain(&engine).await.has("retired"));
+    let notices = engine.status().await.unwrap().families.remove(0).notices;
+    assert!(notices.iter().any(|notice| notice.found.contains(site.location())), "{notices:?}");
+    drain(&site.exporting()).await;
+    assert_eq!(site.exported().await, [0; 0]);
+}

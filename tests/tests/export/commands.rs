@@ -20,7 +20,12 @@ async fn plan_run_status_history_and_exports_show_an_export() {
     ran.exits(0).says(&["t_m40 exported and verified: 1 row in", site.location()]).says(&["exported 1 and dropped 1"]);
     site.assert_settled().await;
     let status = site.pgretire("status t").await;
-    status.says(&["1 export", "kept 7 years"]).says(&["t_m40", "dropped", "exported: 1 row in", site.location()]);
+    status.says(&["1 export ("]).says(&["export_retention `7 years`"]).says(&[
+        "t_m40",
+        "dropped",
+        "exported: 1 row in",
+        site.location(),
+    ]);
     site.pgretire("history").await.says(&["exported", "t_m40", "1 rows to", site.location()]);
     site.pgretire("check").await.exits(0);
 

@@ -177,3 +177,19 @@ async fn no_new_export_is_written_while_a_stale_one_cannot_be_deleted() {
     drain(&engine).await.says(&["failed to export"]).says(&["failed to delete an export"]);
     assert_eq!((site.files().len(), site.exists("t_m40").await, site.sealed().await), (2, true, vec![]));
 }
+
+#[tokio::test]
+async fn a_store_that_fails_just_before_the_drop_costs_no_second_grace() {
+    let site = Site::new([-40]).await;
+    let store = Faulty::new(&site);
+    let engine = site.engine(with_grace(family().export(store.store())));
+    drain(&engine).await;
+    site.end_grace();
+    step_until(&engine, "exported").await;
+    store.on("list", Fault::Refuse);
+    drain(&engine).await.says(&["failed to drop", "out of order"]);
+    assert_eq!((site.sealed().await, site.visible().await), (vec![], vec![]));
+    store.mend();
+    assert!(drain(&engine).await.has("retired"));
+    assert_eq!(site.exported().await, [-40]);
+}

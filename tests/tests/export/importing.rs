@@ -207,3 +207,26 @@ async fn a_range_that_was_exported_twice_counts_once_or_is_refused() {
     site.pgretire(&format!("import t {EVER} --into back --skip {} --skip {}", keys[0], keys[1])).await.exits(0);
     assert_eq!(site.column::<i64>("SELECT id FROM back").await, [7]);
 }
+
+#[tokio::test]
+async fn a_type_of_the_same_name_neither_rounds_a_value_nor_invents_one() {
+    let site = Site::new([-41]).await;
+    site.run("CREATE DOMAIN price AS numeric(6, 2); CREATE TYPE pair AS (a numeric(6, 2)); ALTER TABLE t ADD p price DEFAULT 1.55").await;
+    drain(&site.exporting()).await;
+    site.run("CREATE DOMAIN label AS inet DEFAULT '::1'; ALTER TABLE t ADD l label, ADD q pair DEFAULT '(1.55)'").await;
+    site.add_days("t", [-40]).await;
+    drain(&site.exporting()).await;
+
+    let other = Deployment::new().await;
+    other.configure(site.config());
+    other.run("CREATE DOMAIN price AS numeric(6, 0); CREATE DOMAIN label AS inet DEFAULT '::1'; CREATE TYPE pair AS (a numeric(6, 0))").await;
+    other.pgretire(&format!("import t {EVER} --into back")).await.exits(1).says(&["column q", "--plain-types"]);
+    other.run("ALTER TYPE pair ALTER ATTRIBUTE a TYPE numeric(6, 2)").await;
+    other
+        .pgretire(&format!("import t {EVER} --into back"))
+        .await
+        .exits(0)
+        .says(&["column p has the type numeric(6,2)"]);
+    let rows = "SELECT concat_ws(' ', p, l, q) FROM back ORDER BY id";
+    assert_eq!(other.column::<String>(rows).await, ["1.55", "1.55 ::1 (1.55)"]);
+}

@@ -189,3 +189,42 @@ async fn a_hold_during_an_export_opens_the_bucket_at_once() {
     });
     assert_eq!((site.exported().await, site.visible().await), (vec![], vec![-40]));
 }
+
+#[tokio::test]
+async fn an_index_build_that_waits_for_old_snapshots_does_not_restart_a_copy() {
+    let site = Site::new([-40]).await;
+    site.fill(50).await;
+    let store = Faulty::new(&site);
+    store.on("put", Fault::Hang);
+    let (engine, builder) = (site.engine(family().export(store.store())), site.connect().await);
+    let pid = builder.pid().await;
+    let build = async {
+        store.wait_until_struck().await;
+        builder.run("CREATE INDEX CONCURRENTLY ON jobs (at)").await;
+    };
+    let (report, (), ()) = tokio::join!(drain(&engine), build, async {
+        let long = "waitstart < now() - interval '0.5 s'";
+        site.wait_until(&format!("SELECT count(*) > 0 FROM pg_locks WHERE pid = {pid} AND {long}")).await;
+        store.mend();
+    });
+    assert_eq!((report.count("exporting"), report.count("retired")), (1, 1), "{report:?}");
+}
+
+#[tokio::test]
+async fn a_reader_at_the_drop_does_not_cost_a_long_export() {
+    let site = Site::new([-40]).await;
+    site.run(ADD_DEFAULT).await;
+    let store = Faulty::new(&site);
+    store.on("put manifest", Fault::Hang);
+    let engine = site.impatient_engine(family().export(store.store()));
+    let (report, reader) = tokio::join!(tick(&engine), async {
+        store.wait_until_struck().await;
+        let reader = site.begin("LOCK ONLY t IN ACCESS SHARE MODE; SELECT pg_sleep(2)").await;
+        store.mend();
+        reader
+    });
+    assert!(report.has("waiting") && !report.has("restored"), "{report:?}");
+    reader.run("COMMIT").await;
+    assert_eq!(drain(&engine).await.count("exporting"), 0);
+    assert_eq!((site.exported().await, site.visible().await), (vec![-40], vec![]));
+}

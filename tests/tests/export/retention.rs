@@ -117,3 +117,27 @@ async fn a_copy_of_the_database_under_another_name_deletes_none_of_the_originals
     assert_eq!(site.store().exports(None).await.unwrap().exports.len(), 4);
     assert!(theirs.status().await.unwrap().families[0].notices.iter().any(|it| it.found.contains("does not reach")));
 }
+
+#[tokio::test]
+async fn a_retention_that_is_lowered_before_the_export_destroys_nothing_without_shorten() {
+    let site = Site::new([-40]).await;
+    drain(&site.engine(kept_for(site.family(), 2_555).retire(false))).await;
+    let engine = site.engine(kept_for(site.family(), 35));
+    drain(&engine).await.says(&["held by rules", "export_retention"]);
+    engine.shorten("t", true).await.unwrap();
+    let notices = engine.plan().await.unwrap().families.remove(0).notices;
+    assert!(notices.iter().any(|notice| notice.found.contains("past `export_retention` already")), "{notices:?}");
+}
+
+#[tokio::test]
+async fn an_export_that_cannot_be_deleted_holds_up_no_other() {
+    let (site, _) = exported().await;
+    let store = Faulty::new(&site);
+    let first = std::sync::OnceLock::new();
+    store.plan(move |number, words| {
+        (words.starts_with("delete") && *first.get_or_init(|| number) == number).then_some(Fault::Refuse)
+    });
+    let engine = site.engine(kept_for(family().export(store.store()), 45));
+    pass_days(&site, &engine, 7).await.says(&["failed to delete an export"]).says(&["t_m40", "had its export deleted"]);
+    assert_eq!(site.exported().await, [-41]);
+}

@@ -4,6 +4,7 @@
 mod batches;
 mod checksums;
 mod gate;
+mod mended;
 mod migration;
 mod released;
 mod retirements;

@@ -16,7 +16,7 @@ pub const BEFORE_DROP_TABLE: Point = &["DROP TABLE"];
 /// The drop's transaction lacks only its commit.
 pub const BEFORE_DROP_COMMITS: Point = &["DROP TABLE", "COMMIT"];
 
-fn command(site: &Deployment, url: &str, arguments: &str) -> Command {
+pub fn command(site: &Deployment, url: &str, arguments: &str) -> Command {
     let program = binary().with_file_name("pgretire-16c794f");
     assert!(program.is_file(), "{} is missing; scripts/build-released builds it", program.display());
     let mut command = without_pg_environment(Command::new(program));
