@@ -53,6 +53,13 @@ SELECT statement, position >= 8 AS last FROM (
     JOIN pg_policies p ON p.schemaname = n.nspname AND p.tablename = model.relname
     WHERE NOT EXISTS (SELECT 1 FROM above WHERE relrowsecurity)
     UNION ALL
+    -- Default privileges must not open the rows to a role that the parent shuts out. The model's own grants follow.
+    SELECT 6, format('REVOKE %s ON %s FROM %s', privilege_type, $3, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+    FROM parent, pg_class fresh, aclexplode(fresh.relacl) given
+    WHERE fresh.oid = $3::text::regclass AND grantee NOT IN (fresh.relowner, parent.relowner)
+      AND NOT EXISTS (SELECT 1 FROM aclexplode(parent.relacl) own
+                      WHERE own.grantee IN (0, given.grantee) AND own.privilege_type = given.privilege_type)
+    UNION ALL
     SELECT 7, format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(attname) || ')', $3,
                      CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
                      CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)

@@ -56,7 +56,8 @@ async fn a_new_day_shows_no_row_that_the_policies_of_the_table_above_hide() {
     let reader = format!("{}_reader", site.name());
     site.superuser().await.run(&format!("CREATE ROLE {reader} LOGIN")).await;
     site.run(&format!(
-        "ALTER TABLE tenants ENABLE ROW LEVEL SECURITY; ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader}"
+        "ALTER TABLE tenants ENABLE ROW LEVEL SECURITY; GRANT SELECT ON t TO {reader};
+         ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader}"
     ))
     .await;
     site.maintain().await.exits(0);
