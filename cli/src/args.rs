@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use pgretire::Moment;
 
+use crate::commands::Convert;
 use crate::exit::BadArgument;
 use crate::typed;
 
@@ -60,6 +61,8 @@ pub enum Command {
     Init,
     /// Install or upgrade pgretire's schema
     Migrate(Migrate),
+    /// Partition a plain table in place, while the application goes on using it
+    Convert(Convert),
     /// Show what a run would create and drop, and what is kept; writes nothing
     Plan(Listing),
     /// Create, retire and sweep until stopped, or with --once until nothing is due

@@ -2,6 +2,7 @@
 
 mod approve;
 mod check;
+mod convert;
 mod daemon;
 mod forget;
 mod history;
@@ -16,6 +17,7 @@ mod shorten;
 use anyhow::Result;
 use clap::CommandFactory;
 
+pub use self::convert::Convert;
 use crate::args::{Cli, Command};
 use crate::exit::Exit;
 use crate::{demo, output};
@@ -24,6 +26,7 @@ pub async fn run(Cli { global, command }: Cli) -> Result<Exit> {
     match command {
         Command::Init => init::run(&global).await,
         Command::Migrate(args) => migrate::run(&global, &args).await,
+        Command::Convert(args) => convert::run(&global, &args).await,
         Command::Plan(args) => report::plan(&global, &args).await,
         Command::Run(args) if args.once => once::run(&global, &args).await,
         Command::Run(args) => daemon::run(&global, &args).await,

@@ -59,6 +59,7 @@ mod sweep;
 
 pub use async_trait::async_trait;
 pub use db::wait_for_database;
+pub use model::conversion::{Conversion, ConversionStep, ConvertOptions};
 pub use model::{
     Approval, Bounds, BoxError, Bucket, BucketRecord, BucketState, BucketStatus, Clock, Completion, ConfigError,
     DatabaseError, Error, Event, Failure, FamilyOverview, FamilySpec, FamilyStatus, Fate, Finding, FindingKind,

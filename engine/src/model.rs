@@ -1,6 +1,7 @@
 //! Bounds, periods, rules, outcomes and errors. Nothing here does I/O.
 
 mod bucket;
+pub(crate) mod conversion;
 mod error;
 mod guard;
 mod history;

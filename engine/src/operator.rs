@@ -2,6 +2,7 @@
 
 mod approve;
 mod check;
+mod convert;
 mod fleet;
 mod holds;
 mod propose;

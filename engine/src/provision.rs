@@ -1,7 +1,8 @@
-//! Adopting the partitions that exist, and creating those that are missing.
+//! Adopting the partitions that exist, creating those that are missing, and partitioning a plain table.
 
 mod adopt;
 mod calendar;
+pub(crate) mod convert;
 mod create;
 mod disagreements;
 mod inventory;

@@ -8,6 +8,7 @@ use super::section::{Result, Section};
 /// The keys that may stand in `[defaults]` too.
 const SETTINGS: &[&str] = &[
     "interval",
+    "column",
     "retention",
     "retire",
     "brake",
@@ -85,6 +86,9 @@ fn settings(section: &Section<'_>, table: &str) -> Result<FamilySpec> {
         .brake(section.flag("brake")?.unwrap_or(true));
     if let (Some(interval), None | Some(true)) = (section.parsed("interval")?, section.flag("create")?) {
         spec = spec.interval(interval);
+    }
+    if let Some(column) = section.text("column")? {
+        spec = spec.column(column);
     }
     if let Some(premake) = section.number("premake", "0 to 1,000")? {
         spec = spec.premake(premake);

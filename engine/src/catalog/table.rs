@@ -2,9 +2,14 @@
 
 use std::collections::HashMap;
 
+use tokio_postgres::Row;
+
 use super::PartitionKey;
+use super::plain::how_to_convert;
 use crate::db::{Session, name_in};
 use crate::model::{Bounds, FamilySpec, Moment, Result, TableName};
+
+const SPELLING: &str = "spell it as SQL would, with its schema; capitals need double quotes";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Table {
@@ -36,16 +41,9 @@ pub(crate) struct Partitions {
 
 impl Table {
     pub async fn describe(session: &Session, spec: &FamilySpec) -> Result<Self> {
-        let spelling = "spell it as SQL would, with its schema; capitals need double quotes";
-        let rows = session.rows(sql!("table_describe"), &[&spec.table]).await.map_err(|error| {
-            match error.code().map(|code| &code.code()[..2]) {
-                // A name that does not parse, or a schema that the role may not use.
-                Some("0A" | "22" | "42") => spec.wrong("table", format!("{:?}: {error}", spec.table), spelling).into(),
-                _ => error,
-            }
-        })?;
+        let rows = Self::look_up(spec, session.rows(sql!("table_describe"), &[&spec.table])).await?;
         let row =
-            rows.first().ok_or_else(|| spec.wrong("table", format!("there is no table {}", spec.table), spelling))?;
+            rows.first().ok_or_else(|| spec.wrong("table", format!("there is no table {}", spec.table), SPELLING))?;
         let name = name_in(row);
         let found = match (row.get("strategy"), row.get("key_columns")) {
             (Some("r"), Some(1)) => {
@@ -61,7 +59,17 @@ impl Table {
             (None, ..) => "is not partitioned",
         };
         let remedy = "name a table that is range-partitioned on one column or expression that holds a time";
+        let remedy = how_to_convert(session, spec).await?.unwrap_or(remedy.to_owned());
         Err(spec.wrong("table", format!("{} {found}", name.label()), remedy).into())
+    }
+
+    /// Runs a query that finds the family's table by its name.
+    pub(super) async fn look_up(spec: &FamilySpec, query: impl Future<Output = Result<Vec<Row>>>) -> Result<Vec<Row>> {
+        query.await.map_err(|error| match error.code().map(|code| &code.code()[..2]) {
+            // A name that does not parse, or a schema that the role may not use.
+            Some("0A" | "22" | "42") => spec.wrong("table", format!("{:?}: {error}", spec.table), SPELLING).into(),
+            _ => error,
+        })
     }
 
     /// Whether Citus spreads the table over several servers.

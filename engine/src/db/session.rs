@@ -65,6 +65,11 @@ impl Session {
         self.backstop.want(max_stall).await;
     }
 
+    /// How far the worker is with the index that it builds, in the server's words.
+    pub async fn index_progress(&self) -> Option<String> {
+        Some(self.watcher.row(sql!("convert/index_progress"), &[&self.pid]).await.ok()?.get(0))
+    }
+
     /// Tells a failed statement from a session that has to be closed.
     pub async fn is_alive(&self) -> bool {
         !self.runaway.load(Relaxed) && tokio::try_join!(self.worker.run(""), self.watcher.run("")).is_ok()

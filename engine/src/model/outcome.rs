@@ -169,6 +169,8 @@ pub struct Failure {
 pub enum Step {
     /// Upgrading a schema.
     Migrate,
+    /// Partitioning a plain table, or undoing that.
+    Convert,
     /// Reading the table and registering its partitions.
     Adopt,
     /// Creating a partition.
@@ -192,6 +194,7 @@ impl Step {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Migrate => "migrate",
+            Self::Convert => "convert",
             Self::Adopt => "adopt",
             Self::Create => "create",
             Self::Claim => "claim",

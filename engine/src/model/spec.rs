@@ -29,6 +29,7 @@ pub struct FamilySpec {
     pub(crate) table: String,
     /// Without one, nothing is created.
     pub(crate) interval: Option<Interval>,
+    pub(crate) column: Option<Ident>,
     /// Without one, everything is kept for ever.
     pub(crate) retention: Option<Period>,
     pub(crate) retire: bool,
@@ -58,6 +59,7 @@ impl FamilySpec {
             name: name.into(),
             table: table.into(),
             interval: None,
+            column: None,
             retention: None,
             retire: false,
             brake: None,
@@ -81,6 +83,11 @@ impl FamilySpec {
     /// Creates buckets of this width ahead.
     pub fn interval(self, interval: Interval) -> Self {
         Self { interval: Some(interval), ..self }
+    }
+
+    /// The time column, letter for letter, by which [`convert`](crate::Engine::convert) partitions a plain table.
+    pub fn column(self, column: impl Into<String>) -> Self {
+        Self { column: Some(Ident::new(column)), ..self }
     }
 
     /// How long a bucket stays after its upper bound. `None` promises it for ever.

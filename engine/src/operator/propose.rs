@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use tokio_postgres::Row;
 
 use self::infer::Survey;
-use crate::catalog::PartmanSet;
+use crate::catalog::{PartmanSet, convertible_tables};
 use crate::db::{Session, name_in};
 use crate::model::{Error, Problem, Proposal, ProposedFamily, ProposedSettings, Result, TableName};
 use crate::registry::families;
@@ -62,6 +62,7 @@ impl Engine {
             let stays =
                 Problem::new("pg_partman manages it by triggers or by list, or it is gone", "leave it to pg_partman");
             proposal.left_out.extend(sets.into_keys().map(|name| (name, stays.clone())));
+            proposal.left_out.extend(convertible_tables(&session).await?);
             proposal.left_out.sort_by(|one, other| one.0.cmp(&other.0));
             proposal.families = group::group(&session, found, registered.into_values().collect()).await?;
             self.keep(session);

@@ -33,7 +33,8 @@ impl Engine {
         let (mut wrong, mut tables) = (Vec::new(), Vec::new());
         for family in &self.families {
             match self.validate_family(session, family, migrated).await {
-                Ok(table) => tables.push((family, table)),
+                Ok(Some(table)) => tables.push((family, table)),
+                Ok(None) => family.refuse(Some(Refusal::Own)),
                 Err(Error::Config(error)) => {
                     family.refuse(Some(Refusal::Own));
                     wrong.push(ConfigError { section: Some(family.spec.name.clone()), ..error });
@@ -50,9 +51,13 @@ impl Engine {
         Ok(wrong)
     }
 
-    async fn validate_family(&self, session: &Session, family: &Family, migrated: bool) -> Result<Table> {
+    /// `None` for a plain table that waits for `convert`. Its settings are right, and each tick says what it lacks.
+    async fn validate_family(&self, session: &Session, family: &Family, migrated: bool) -> Result<Option<Table>> {
         if family.spec.time_zone != "UTC" {
             family.enter_time_zone(session).await?;
+        }
+        if family.spec.column.is_some() && Table::describe_plain(session, &family.spec).await?.is_some() {
+            return Ok(None);
         }
         let table = Table::describe(session, &family.spec).await?;
         if migrated {
@@ -69,7 +74,7 @@ impl Engine {
             })?;
         }
         family.validate_rules(session, &table).await?;
-        Ok(table)
+        Ok(Some(table))
     }
 }
 

@@ -8,6 +8,7 @@ mod backlog;
 mod batches;
 mod chart;
 mod commands;
+mod convert;
 mod fleet;
 mod hazards;
 mod idle;
@@ -24,7 +25,7 @@ use pgretire_tests::{Options, binaries_with_extension, start_server};
 
 use crate::stall::Strain;
 
-const PARTS: [&str; 14] = [
+const PARTS: &[&str] = &[
     "stall",
     "stall-updates",
     "stall-guard",
@@ -33,6 +34,7 @@ const PARTS: [&str; 14] = [
     "slow-link",
     "idle",
     "backlog",
+    "convert",
     "admit",
     "batches",
     "queue",
@@ -67,7 +69,7 @@ async fn main() {
     let server = start_server(options).await;
 
     let mut panels = Vec::new();
-    for part in PARTS.into_iter().filter(|part| wanted.is_empty() || wanted.iter().any(|wanted| wanted == part)) {
+    for part in PARTS.iter().copied().filter(|part| wanted.is_empty() || wanted.iter().any(|wanted| wanted == part)) {
         match part {
             "stall" => panels.push(stall::run(&server).await),
             "stall-updates" => stall::run_strained(&server, Strain::Updates).await,
@@ -77,6 +79,7 @@ async fn main() {
             "slow-link" => slow_link::run(&server).await,
             "idle" => panels.push(idle::run(&server).await),
             "backlog" => panels.push(backlog::run(&server).await),
+            "convert" => convert::run(&server).await,
             "admit" => admit::run(&server).await,
             "batches" => batches::run(&server).await,
             "queue" => queue::run(&server).await,
