@@ -59,11 +59,26 @@ async fn all_that_cannot_follow_is_named_at_once_and_nothing_changes() {
 }
 
 #[tokio::test]
+async fn grants_and_publications_that_would_not_work_afterwards_are_refused() {
+    let site = site_with("").await;
+    let deputy = format!("{}_deputy", site.name());
+    site.superuser().await.run(&format!("CREATE ROLE {deputy} LOGIN")).await;
+    site.run(&format!("GRANT SELECT ON t TO {deputy} WITH GRANT OPTION")).await;
+    site.connect_as(&deputy).await.run("GRANT SELECT ON t TO PUBLIC").await;
+    site.pgretire(CONVERT).await.exits(1).says(&[&deputy, "passed on its rights"]);
+    // Column lists came with PostgreSQL 15.
+    if site.server().binaries().major() >= 15 {
+        site.run("CREATE PUBLICATION slim FOR TABLE t (id, state)").await;
+        site.pgretire(CONVERT).await.exits(1).says(&["publication slim leaves out at"]);
+    }
+}
+
+#[tokio::test]
 async fn keys_are_widened_only_when_asked() {
     let site = site_with("").await;
     let refused = site.pgretire("convert t --json").await;
     refused.exits(1).says(&[
-        "t_pkey lacks at",
+        "t_pkey lacks `at`",
         "--widen-keys",
         "(id) alone is then no longer unique",
         "ON CONFLICT (id)",
@@ -82,7 +97,7 @@ async fn null_times_and_rows_far_ahead_are_named_before_anything_is_built() {
     site.pgretire(CONVERT)
         .await
         .exits(1)
-        .says(&["at is NULL in 2 rows"])
+        .says(&["`at` is NULL in 2 rows"])
         .says(&["or later in 3 rows", "premake"])
         .omits("Step");
     assert_same_schema(&schema(&site, &[]).await, &before, "");
@@ -98,7 +113,7 @@ async fn a_late_row_that_only_the_validation_finds_leaves_no_check() {
         "INSERT INTO t (at) VALUES (day(400)); ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
     )
     .await;
-    site.pgretire(CONVERT).await.exits(1).says(&["has a row whose at is NULL, or"]);
+    site.pgretire(CONVERT).await.exits(1).says(&["has a row whose `at` is NULL, or"]);
     site.wait_until(&format!("SELECT NOT {HAS_CHECK}")).await;
     assert!(!is_partitioned(&site).await);
 }

@@ -38,6 +38,10 @@ async fn a_subscriber_stays_in_step_through_a_conversion_and_its_undo() {
     assert_in_step(&site, &subscriber, 3).await;
     site.pgretire(UNDO).await.exits(0);
     assert_in_step(&site, &subscriber, 4).await;
+
+    subscriber.run("DROP FUNCTION day").await;
+    let subscriber = site_on(subscriber, "").await;
+    subscriber.pgretire(CONVERT).await.exits(1).says(&["a subscription writes to the table"]);
 }
 
 #[tokio::test]

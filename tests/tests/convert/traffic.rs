@@ -3,7 +3,7 @@
 use pgretire_tests::traffic::Load;
 use pgretire_tests::{DAILY, Sql};
 
-use crate::{CONVERT, HAS_CHECK, UNDO, is_partitioned, site_with};
+use crate::{CONVERT, HAS_CHECK, HAS_INVALID_INDEX, UNDO, is_partitioned, site_with};
 
 #[tokio::test]
 async fn no_statement_fails_and_no_row_is_lost_on_the_way_there_or_back() {
@@ -46,4 +46,15 @@ async fn at_its_timeout_it_names_who_is_in_the_way() {
     let pid = format!("pid {} in the way", reader.pid().await);
     site.pgretire("convert t --timeout 1s").await.exits(3).says(&["Gave up", &pid]);
     assert!(!site.value::<bool>(&format!("SELECT {HAS_CHECK}")).await);
+}
+
+#[tokio::test]
+async fn an_index_build_reports_how_it_goes_and_gives_up_at_the_timeout_too() {
+    let site = site_with("").await;
+    let writer = site.begin("UPDATE t SET state = 'busy' WHERE id = 1").await;
+    let pid = format!("pid {} in the way", writer.pid().await);
+    let gave_up = site.pgretire("convert t --widen-keys --timeout 4s").await;
+    gave_up.exits(3).says(&["waiting for writers before build", &pid]).says(&["Gave up", &pid]);
+    writer.run("COMMIT").await;
+    site.wait_until(&format!("SELECT NOT {HAS_INVALID_INDEX}")).await;
 }

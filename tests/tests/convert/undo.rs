@@ -43,7 +43,7 @@ async fn ids_that_are_no_longer_unique_are_refused_unless_the_keys_stay_wide() {
     for day in [0, 3] {
         let site = converted("").await;
         site.run(&format!("INSERT INTO t VALUES (1, day({day}))")).await;
-        site.pgretire(UNDO).await.exits(1).says(&["differ only in at", "--widen-keys"]);
+        site.pgretire(UNDO).await.exits(1).says(&["differ only in `at`", "--widen-keys"]);
         site.wait_until("SELECT NOT EXISTS (SELECT FROM pg_class WHERE relname LIKE 'pgretire_narrow%')").await;
         site.pgretire("convert t --undo --widen-keys").await.exits(0);
         assert_eq!((rows(&site).await.len(), is_partitioned(&site).await), (101, false));

@@ -37,7 +37,7 @@ impl Converter<'_> {
         if let rows @ 1.. = found.get::<_, i64>(0) {
             let remedy = format!("update or delete the rows WHERE {column} IS NULL");
             refusals.push(Problem::new(
-                format!("{column} is NULL in {}, and no partition takes that", rows_in_words(rows)),
+                format!("`{column}` is NULL in {}, and no partition takes that", rows_in_words(rows)),
                 remedy,
             ));
         }
@@ -45,7 +45,7 @@ impl Converter<'_> {
             let Edge { at, literal } = &edges[edges.len() - 1];
             refusals.push(Problem::new(
                 format!(
-                    "{column} is {at} or later in {}, which is past the partitions made ahead",
+                    "`{column}` is {at} or later in {}, which is past the partitions made ahead",
                     rows_in_words(rows)
                 ),
                 format!("update or delete the rows WHERE {column} >= {literal}, or raise `premake` to reach them"),
@@ -61,14 +61,14 @@ impl Converter<'_> {
             return Ok(None);
         }
         if rows_hidden {
-            let found = format!("row security hides rows from this role, so nothing shows that `key` fits {column}");
+            let found = format!("row security hides rows from this role, so nothing shows that `key` fits `{column}`");
             return Ok(Some(Problem::new(found, "run as a role with BYPASSRLS")));
         }
         let literal = table.key.literals(session, &[LONG_AGO]).await?.remove(0);
         let query = convert_ddl::has_only_rows_before(&table.name, &table.key.sql, &literal);
         let found = self.at_length(Commit::Rollback, || async { Ok(session.row(&query, &[]).await?) }).await?;
         Ok(found.get::<_, bool>(0).then(|| {
-            let found = format!("read by `key`, {column} is before 2001 in every row");
+            let found = format!("read by `key`, `{column}` is before 2001 in every row");
             Problem::new(found, "set `key` to the unit that the column really counts in")
         }))
     }
@@ -126,7 +126,7 @@ impl Converter<'_> {
         let (validate, column) = (convert_ddl::validate_bound(&self.cx.table.name), self.column.typed());
         match self.at_length(Commit::Durable, || async { Ok(self.cx.session.run(&validate).await?) }).await {
             Err(Stop::Failed(error)) if error.code() == Some(&SqlState::CHECK_VIOLATION) => Err(Error::refused(
-                format!("the table has a row whose {column} is NULL, or {} or later", bound.at),
+                format!("the table has a row whose `{column}` is NULL, or {} or later", bound.at),
                 format!(
                     "update or delete the rows WHERE {column} IS NULL OR {column} >= {}, and run this again",
                     bound.literal

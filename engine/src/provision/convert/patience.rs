@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::Converter;
 use crate::db::{Commit, LockBudget, LockOptions, Session, StepResult, Stop, with_lock_budget};
 use crate::model::conversion::{Conversion, ConvertOptions};
-use crate::model::{Error, FamilySpec, Result, Step};
+use crate::model::{Error, FamilySpec, MAX_PATIENCE, Result, Step};
 use crate::registry::families;
 
 /// Longer than a visit of an engine lasts, or than the server takes to notice that a client has died.
@@ -98,12 +98,17 @@ impl Converter<'_> {
         let (session, mut budget) = (self.cx.session, LockBudget::default());
         let (mut first_stop, mut overruns) = (None, 0);
         loop {
+            let tried_at = Instant::now();
             let deadline = first_stop.and_then(|at: Instant| at.checked_add(self.options.timeout));
             let stop = match with_lock_budget(session, LockOptions { deadline, ..options }, &mut budget, work()).await {
                 Err(stop @ (Stop::Waiting(_) | Stop::Changed)) => stop,
                 outcome => return outcome,
             };
-            if first_stop.get_or_insert_with(Instant::now).elapsed() >= self.options.timeout {
+            // A try that ran out of patience has been waiting for that long already.
+            let was_blocked = matches!(&stop, Stop::Waiting(blockers) if !blockers.transactions.is_empty());
+            let patience = if was_blocked { options.first_patience.min(MAX_PATIENCE) } else { Duration::ZERO };
+            let since = *first_stop.get_or_insert(Instant::now() - tried_at.elapsed().min(patience));
+            if since.elapsed() >= self.options.timeout {
                 return Err(stop);
             }
             let Stop::Waiting(blockers) = &stop else { continue };

@@ -52,7 +52,7 @@ impl Converter<'_> {
             plan.conversion.steps.extend([
                 step(
                     "Create the next partitions, as a run does",
-                    "SHARE UPDATE EXCLUSIVE on the table, and for a moment writes to tables that it references",
+                    "SHARE UPDATE EXCLUSIVE on the table; writes to tables that it references wait for a moment",
                     Vec::new(),
                 ),
                 step(
@@ -71,7 +71,7 @@ impl Converter<'_> {
         let unasked = swap.builds().filter(|_| self.is_plain && !self.options.widen_keys).map(|build| {
             let (key, columns) = (build.replaces.0.typed(), &build.replaces.1);
             Problem::new(
-                format!("the unique key {key} lacks {column}, which every unique key of a partitioned table must have"),
+                format!("the unique key {key} lacks `{column}`, which every unique key of a partitioned table must have"),
                 format!("--widen-keys adds it: ({columns}) alone is then no longer unique, and ON CONFLICT ({columns}) must change"),
             )
         });
@@ -88,7 +88,7 @@ impl Converter<'_> {
             format!("Rename the table to {}, and attach it to a new parent that takes its name", swap.aside.label());
         conversion.steps.extend([
             step(
-                format!("Add a check that {column} is before {}", bound.at),
+                format!("Add a check that `{column}` is before {}", bound.at),
                 self.brief_lock(&[]),
                 vec![self.bound_statement(&bound)],
             ),
@@ -103,9 +103,9 @@ impl Converter<'_> {
         }));
         said.extend(swap.sets_not_null().then(|| format!("The column {column} becomes NOT NULL, as part of a key.")));
         said.extend([
-            format!("A row whose {column} is NULL, or past the partitions made ahead, is refused. So `pgretire run` must keep running."),
-            format!("From the check until the next partitions exist, a row whose {column} is {} or later is refused.", bound.at),
-            format!("A query with no condition on {column} looks into every partition. Errors name the partition and its index."),
+            format!("A row whose `{column}` is NULL, or past the partitions made ahead, is refused. So `pgretire run` must keep running."),
+            format!("From the check until the next partitions exist, a row whose `{column}` is {} or later is refused.", bound.at),
+            format!("A query with no condition on `{column}` looks into every partition. Errors name the partition and its index."),
             "If an UPDATE moves a row to another partition, a concurrent write to that row fails with 40001.".to_owned(),
             "CREATE INDEX CONCURRENTLY and COPY ... TO do not work on a parent. Index each partition, and use COPY (SELECT ...) TO.".to_owned(),
         ]);

@@ -102,7 +102,7 @@ impl Converter<'_> {
             Stop::Failed(error) if self.first.is_some() && error.code() == Some(&SqlState::UNIQUE_VIOLATION) => {
                 Error::refused(
                     format!(
-                        "rows that were written since differ only in {}, so a key cannot do without it",
+                        "rows that were written since differ only in `{}`, so a key cannot do without it",
                         self.column.typed()
                     ),
                     "remove the duplicates, or add --widen-keys to leave the keys as they are",
