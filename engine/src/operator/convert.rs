@@ -84,19 +84,7 @@ impl Engine {
             Ok(())
         }
         .await;
-        match outcome {
-            Ok(()) => {}
-            Err(Stop::Waiting(blockers)) => conversion.waiting = Some(blockers.describe(session).await),
-            Err(Stop::Failed(Error::Refused(problem))) => conversion.refusals.push(problem),
-            Err(Stop::Failed(error)) => return Err(error),
-            Err(_) => {
-                return Err(Error::refused(
-                    "the table's definition keeps changing",
-                    "run this again when it is settled",
-                ));
-            }
-        }
-        Ok(conversion)
+        conclude(session, conversion, outcome).await
     }
 
     /// By the ordinary path, which needs no lock that the table's readers or writers wait for. Returns what
@@ -121,4 +109,18 @@ impl Engine {
             }
         }
     }
+}
+
+/// Notes a refusal or a wait in the report. Anything else that stopped the work is an error.
+async fn conclude(session: &Session, mut conversion: Conversion, outcome: StepResult<()>) -> Result<Conversion> {
+    match outcome {
+        Ok(()) => {}
+        Err(Stop::Waiting(blockers)) => conversion.waiting = Some(blockers.describe(session).await),
+        Err(Stop::Failed(Error::Refused(problem))) => conversion.refusals.push(problem),
+        Err(Stop::Failed(error)) => return Err(error),
+        Err(_) => {
+            return Err(Error::refused("the table's definition keeps changing", "run this again when it is settled"));
+        }
+    }
+    Ok(conversion)
 }

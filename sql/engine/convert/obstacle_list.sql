@@ -98,6 +98,10 @@ SELECT DISTINCT found, remedy FROM source, LATERAL (
               FROM pg_constraint k JOIN pg_depend ON refclassid = 'pg_constraint'::regclass AND refobjid = k.oid
               JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND r.oid = objid
               WHERE source.forward AND k.conrelid = $1 AND k.conindid = ANY ($4)
+    UNION ALL SELECT format('the view %s reads the table with ONLY, and a parent has no rows of its own', view::regclass), 'leave out ONLY'
+              FROM (SELECT DISTINCT view FROM dependents WHERE view_kind = 'v') views
+              WHERE source.forward AND strpos(translate(pg_get_viewdef(view), E'\n;,)', '    '),
+                                              translate(format('ONLY %s ', $1::regclass), E'\n;,)', '    ')) > 0
     UNION ALL SELECT format('the constraint %I is NOT VALID, so the swap would have to read every row', conname),
                      format('ALTER TABLE %s VALIDATE CONSTRAINT %I', source.name, conname)
               FROM pg_constraint WHERE source.forward AND conrelid = $1 AND contype IN ('f', 'n') AND NOT convalidated AND conparentid = 0
@@ -130,6 +134,12 @@ SELECT DISTINCT found, remedy FROM source, LATERAL (
               FROM (SELECT 'pg_trigger'::regclass, oid FROM pg_trigger WHERE tgrelid = $3 AND tgparentid = 0 AND NOT tgisinternal
                     UNION ALL SELECT 'pg_rewrite'::regclass, oid FROM pg_rewrite WHERE ev_class = $3
                     UNION ALL SELECT 'pg_publication_rel'::regclass, oid FROM pg_publication_rel WHERE prrelid = $3) own (class, object)
+    UNION ALL SELECT format('this version of PostgreSQL would lose or damage the foreign key %I to a partitioned table', conname),
+                     'drop that key, and add it again afterwards'
+              FROM pg_constraint JOIN pg_class referenced ON referenced.oid = confrelid,
+                   CAST(current_setting('server_version_num') AS integer) AS version
+              WHERE NOT source.forward AND conrelid = $1 AND conparentid = 0 AND referenced.relkind = 'p'
+                AND (version < 150009 OR version BETWEEN 160000 AND 160004 OR version = 170000)
     UNION ALL SELECT format('a detach of %s is pending, which hides its rows', inhrelid::regclass), 'finish it, and attach the table again'
               FROM pg_inherits WHERE inhparent = ANY (ARRAY(SELECT oid FROM leaving)) AND inhdetachpending
     UNION ALL SELECT format('%s is a foreign table, or a first partition that is partitioned or in another schema', oid::regclass),

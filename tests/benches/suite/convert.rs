@@ -80,7 +80,11 @@ async fn under_load(db: &TestDb, engine: &Engine, way: Way) -> (Duration, Durati
         if way == Way::Bare {
             return bare_statements(db).await;
         }
-        let signal = |action: &str| action.starts_with("Validate").then(|| validating.notify_one()).unwrap_or_default();
+        let signal = |action: &str| {
+            if action.starts_with("Validate") {
+                validating.notify_one();
+            }
+        };
         convert(engine, changed(ConvertOptions::default(), |it| it.widen_keys = true), signal).await;
     };
     let ((time, ()), ()) = tokio::join!(timed(work), in_the_way);

@@ -90,7 +90,11 @@ async fn interval_zone_key_and_naming_are_inferred_and_the_output_runs_and_drops
         &config,
         &["public.counted: its key is a serial number", "public.serial: its key is a serial number", "several columns"],
     );
-    assert!(!config.contains("plain") && !config.contains('\u{1b}') && !config.contains("\nretire = true"), "{config}");
+    assert_has(&config, &["Left out: public.plain: it is not partitioned", "pgretire convert"]);
+    assert!(
+        !config.contains("families.plain") && !config.contains('\u{1b}') && !config.contains("\nretire = true"),
+        "{config}"
+    );
     assert!(site.value::<bool>("SELECT to_regnamespace('pgretire') IS NULL").await);
 
     site.configure(config.replace("retire = false", "retire = true"));

@@ -14,6 +14,7 @@ async fn a_dry_run_names_steps_locks_and_consequences_and_writes_nothing() {
         .says(&["Locks: SHARE UPDATE EXCLUSIVE", "reads and writes go on"])
         .says(&["Locks: ACCESS EXCLUSIVE", "recent", "250 ms"])
         .says(&["(id) alone is no longer unique", "ON CONFLICT (id) must become ON CONFLICT (id, at)"])
+        .says(&["ctid is unique only within one partition"])
         .says(&["the view public.recent"])
         .says(&["public.t_initial, holds", "is due as a whole on"]);
     site.pgretire(CONVERT).await.exits(1).says(&["pgretire migrate"]);

@@ -27,6 +27,7 @@ async fn all_that_cannot_follow_is_named_at_once_and_nothing_changes() {
             &["column m of table sharing"],
         ),
         ("CREATE VIEW grouped AS SELECT id, state FROM t GROUP BY id", &["view grouped", "GROUP BY"]),
+        ("CREATE VIEW alone AS SELECT id FROM ONLY t", &["view alone reads the table with ONLY"]),
         ("CREATE TABLE heir () INHERITS (t)", &["heir inherits from t", "NO INHERIT"]),
         ("ALTER TABLE t ADD CONSTRAINT own CHECK (id > 0) NO INHERIT", &["own is NO INHERIT"]),
         ("ALTER TABLE t ADD CONSTRAINT apart EXCLUDE (id WITH =)", &["apart is an exclusion constraint"]),

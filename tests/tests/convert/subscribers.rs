@@ -39,7 +39,7 @@ async fn a_subscriber_stays_in_step_through_a_conversion_and_its_undo() {
     site.pgretire(UNDO).await.exits(0);
     assert_in_step(&site, &subscriber, 4).await;
 
-    subscriber.run("DROP FUNCTION day").await;
+    subscriber.run("DROP FUNCTION day; DROP SCHEMA pgretire CASCADE").await;
     let subscriber = site_on(subscriber, "").await;
     subscriber.pgretire(CONVERT).await.exits(1).says(&["a subscription writes to the table"]);
 }

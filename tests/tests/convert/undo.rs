@@ -74,3 +74,21 @@ async fn what_an_undo_would_lose_or_cannot_do_in_time_is_refused() {
     site.connect().await.run("DROP TABLE t_initial").await;
     site.pgretire(UNDO).await.exits(1).says(&["no partition from MINVALUE"]);
 }
+
+#[tokio::test]
+async fn a_foreign_key_to_a_partitioned_table_is_never_lost() {
+    let site = converted(
+        "CREATE TABLE kinds (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE any_kind PARTITION OF kinds DEFAULT;
+         ALTER TABLE t ADD kind int REFERENCES kinds",
+    )
+    .await;
+    let undo = site.pgretire(UNDO).await;
+    match site.server().binaries().major() {
+        14 => undo.exits(1).says(&["would lose or damage the foreign key t_kind_fkey"]),
+        _ => undo.exits(0),
+    };
+    for day in [0, 3] {
+        let refusal = site.connect().await.error(&format!("INSERT INTO t (at, kind) VALUES (day({day}), 7)")).await;
+        assert!(refusal.contains("violates foreign key"), "{refusal}");
+    }
+}

@@ -106,6 +106,7 @@ impl Converter<'_> {
             format!("A row whose `{column}` is NULL, or past the partitions made ahead, is refused. So `pgretire run` must keep running."),
             format!("From the check until the next partitions exist, a row whose `{column}` is {} or later is refused.", bound.at),
             format!("A query with no condition on `{column}` looks into every partition. Errors name the partition and its index."),
+            "A ctid is unique only within one partition, so DELETE ... WHERE ctid IN (...) would hit other rows too. FROM ONLY finds no row.".to_owned(),
             "If an UPDATE moves a row to another partition, a concurrent write to that row fails with 40001.".to_owned(),
             "CREATE INDEX CONCURRENTLY and COPY ... TO do not work on a parent. Index each partition, and use COPY (SELECT ...) TO.".to_owned(),
         ]);
