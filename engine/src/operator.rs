@@ -2,6 +2,7 @@
 
 mod approve;
 mod check;
+mod convert;
 mod exports;
 mod fleet;
 mod holds;

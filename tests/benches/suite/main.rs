@@ -8,6 +8,7 @@ mod backlog;
 mod batches;
 mod chart;
 mod commands;
+mod convert;
 mod export;
 mod fleet;
 mod hazards;
@@ -34,6 +35,7 @@ const PARTS: &[&str] = &[
     "slow-link",
     "idle",
     "backlog",
+    "convert",
     "admit",
     "batches",
     "queue",
@@ -79,6 +81,7 @@ async fn main() {
             "slow-link" => slow_link::run(&server).await,
             "idle" => panels.push(idle::run(&server).await),
             "backlog" => panels.push(backlog::run(&server).await),
+            "convert" => convert::run(&server).await,
             "admit" => admit::run(&server).await,
             "batches" => batches::run(&server).await,
             "queue" => queue::run(&server).await,
