@@ -38,6 +38,15 @@ pub(crate) struct Chunk {
     pub rows: usize,
 }
 
+impl Chunk {
+    /// Keeps its memory, which is costly to fault in again, but not that of one large row.
+    fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(8 * CHUNK_BYTES);
+        self.rows = 0;
+    }
+}
+
 /// Makes files from chunks, for as long as every value fits its column's form.
 pub(crate) struct Writer {
     columns: Arc<[Column]>,
@@ -63,10 +72,12 @@ impl Writer {
         Self { properties: properties(&columns, key), columns, schema, open: None, files: 0, misfits: BTreeSet::new() }
     }
 
-    /// Returns a file once it is full, and after the `last` chunk. A table without rows gets one too.
-    pub fn write(&mut self, Chunk { mut bytes, rows }: Chunk, last: bool) -> Result<Option<(DataFile, Bytes)>> {
-        let Some(arrays) = encode(&mut bytes, rows, &self.columns, &mut self.misfits).map_err(unwritable)? else {
+    /// Empties `chunk`. Returns a file once it is full, and after the `last` chunk. A table without rows gets one too.
+    pub fn write(&mut self, chunk: &mut Chunk, last: bool) -> Result<Option<(DataFile, Bytes)>> {
+        let (bytes, rows) = (&mut chunk.bytes, chunk.rows);
+        let Some(arrays) = encode(bytes, rows, &self.columns, &mut self.misfits).map_err(unwritable)? else {
             self.open = None;
+            chunk.clear();
             return Ok(None);
         };
         let mut file = match self.open.take() {
@@ -74,10 +85,10 @@ impl Writer {
             None if rows == 0 && self.files > 0 => return Ok(None),
             None => self.begin_file()?,
         };
-        file.digest.write(&bytes);
+        file.digest.write(bytes);
         (file.rows, file.copy_bytes) = (file.rows + rows as u64, file.copy_bytes + bytes.len() as u64);
         file.in_row_group += bytes.len();
-        drop(bytes);
+        chunk.clear();
         let batch = RecordBatch::try_new(self.schema.clone(), arrays).map_err(unwritable)?;
         file.parquet.write(&batch).map_err(unwritable)?;
         drop(batch);
@@ -135,6 +146,10 @@ fn properties(columns: &[Column], key: Option<&str>) -> WriterProperties {
             | Form::Decimal { precision: 2..=18, .. } => properties
                 .set_column_dictionary_page_size_limit(path.clone(), 16 << 10)
                 .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
+            // The first level finds little in floats.
+            Form::Float32 | Form::Float64 => {
+                properties.set_column_compression(path, Compression::ZSTD(ZstdLevel::try_new(3).unwrap_or_default()))
+            }
             _ if form.width().is_none() => properties.set_column_encoding(path, Encoding::DELTA_LENGTH_BYTE_ARRAY),
             _ => properties,
         };

@@ -96,7 +96,7 @@ impl Store {
         let copy = format!("COPY (SELECT {values} FROM {}) TO STDOUT (FORMAT binary)", source.bucket.table);
         let rows = Rows { stream: Box::pin(db.copy_out(&copy).await?), begun: false, ended: false };
         let writer = Writer::new(columns, source.column.as_ref().map(Ident::as_str));
-        let mut pass = Pass { rows, writer: Some(writer), ahead: Some(Chunk::default()) };
+        let mut pass = Pass { rows, writer: Some(writer), ahead: Some(Chunk::default()), spare: Chunk::default() };
         let (mut next, mut files) = (pass.next_file().await?, Vec::new());
         while let Some((file, content)) = next {
             (next, ()) = try_join!(pass.next_file(), self.create(key, &file.name, content))?;
@@ -131,15 +131,17 @@ struct Pass {
     writer: Option<Writer>,
     /// `None` after the last chunk.
     ahead: Option<Chunk>,
+    spare: Chunk,
 }
 
 impl Pass {
     async fn next_file(&mut self) -> Result<Option<(DataFile, Bytes)>> {
-        while let Some(chunk) = self.ahead.take() {
+        while let Some(mut chunk) = self.ahead.take() {
             let (mut writer, last) = (self.writer.take().expect("a pass ends at its first error"), self.rows.ended);
-            let encode = blocking(move || Ok((writer.write(chunk, last)?, writer)));
-            let ((file, writer), ahead) = try_join!(encode, self.rows.next_chunk())?;
-            (self.writer, self.ahead) = (Some(writer), ahead);
+            let encode = blocking(move || Ok((writer.write(&mut chunk, last)?, writer, chunk)));
+            let ((file, writer, spare), ahead) =
+                try_join!(encode, self.rows.next_chunk(std::mem::take(&mut self.spare)))?;
+            (self.writer, self.ahead, self.spare) = (Some(writer), ahead, spare);
             if file.is_some() {
                 return Ok(file);
             }
@@ -156,12 +158,11 @@ struct Rows {
 }
 
 impl Rows {
-    async fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+    async fn next_chunk(&mut self, mut chunk: Chunk) -> Result<Option<Chunk>> {
         if self.ended {
             return Ok(None);
         }
         let malformed = || Error::Failed("the server's rows are not those of a binary COPY".to_owned());
-        let mut chunk = Chunk { bytes: Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 8), rows: 0 };
         while chunk.bytes.len() < CHUNK_BYTES {
             let message = self.stream.try_next().await?.ok_or_else(malformed)?;
             let row = if self.begun { &message } else { message.strip_prefix(COPY_HEADER).ok_or_else(malformed)? };

@@ -165,7 +165,7 @@ impl Retirements<'_, '_> {
     fn start(&mut self, task: Task, resume: Limit) {
         let permit = Arc::new(self.place.permit.take().expect("a place was taken"));
         self.exports.jobs.running = Arc::downgrade(&permit);
-        self.log.job = Some(Job { table: self.cx.table.clone(), task, resume, permit });
+        self.log.job = Some(Box::new(Job { table: self.cx.table.clone(), task, resume, permit }));
     }
 }
 

@@ -69,7 +69,7 @@ pub(crate) struct Visited {
     /// When, on the engine's clock, time alone brings more work.
     pub wake_at: Moment,
     pub signature: Option<Signature>,
-    pub(super) job: Option<Job>,
+    pub(super) job: Option<Box<Job>>,
     /// It has work for a job, and the engine has no place for another.
     pub wants_place: bool,
 }
@@ -91,7 +91,7 @@ pub(super) struct VisitLog<'a> {
     pub scope: Scope,
     pub now: Moment,
     pub moved: bool,
-    pub job: Option<Job>,
+    pub job: Option<Box<Job>>,
     pub wants_place: bool,
     /// There is work that this engine leaves undone, and that another must not overlook.
     pub unsettled: bool,

@@ -183,7 +183,7 @@ impl<'e> Scheduler<'e> {
         if let Some(job) = visited.job.take() {
             self.jobs += 1;
             let ended = Ended::Job(index, job.resume);
-            self.running.push(Box::pin(engine.run_job(&engine.families[index], job).map(|()| ended)));
+            self.running.push(Box::pin(engine.run_job(&engine.families[index], *job).map(|()| ended)));
         }
     }
 

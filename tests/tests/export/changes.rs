@@ -149,8 +149,9 @@ async fn the_export_of_a_table_that_someone_else_then_drops_is_kept() {
 #[tokio::test]
 async fn rows_that_an_enabled_sweep_has_yet_to_delete_get_into_no_export() {
     let site = with_users().await;
+    site.run("CREATE TABLE logs (id int PRIMARY KEY)").await;
     let sweep = "[sweeps.erase]\ntable = 't'\nwhere = 't.id = 11'\nenabled = true\n";
-    site.configure(site.config() + sweep + "[sweeps.other]\ntable = 'users'\nwhere = 'id = 50'\nenabled = true\n");
+    site.configure(site.config() + sweep + "[sweeps.other]\ntable = 'logs'\nwhere = 'id = 10'\nenabled = true\n");
     site.pgretire("run --once").await.exits(0).says(&["t_m40", "the sweep erase has rows to delete"]);
     site.pgretire("run --once").await.exits(0).says(&["t_m40", "dropped"]);
     assert_eq!(site.exported().await, [-40, 10, 12]);
