@@ -38,7 +38,7 @@ pub async fn run(server: &Arc<Server>) {
 
     heading(
         &format!("Converting {rows} rows"),
-        &["way", "time", "against bare statements", "worst insert or update", "worst read"],
+        &["way", "time", "against bare statements", "worst write", "the same, not waiting for the disk", "worst read"],
     );
     let mut bare = None;
     for (label, way) in [
@@ -47,8 +47,8 @@ pub async fn run(server: &Arc<Server>) {
         ("pgretire, 3 s reader at the swap", Way::BlockedAtSwap),
     ] {
         settle(&db).await;
-        let (time, write, read) = under_load(&db, &engine, way).await;
-        row(label, [ms(time), ratio(time, *bare.get_or_insert(time)), ms(write), ms(read)]);
+        let (time, worst) = under_load(&db, &engine, way).await;
+        row(label, [ms(time), ratio(time, *bare.get_or_insert(time))].into_iter().chain(worst.map(ms)));
         match way {
             Way::Bare => db.run("ALTER TABLE events DROP CONSTRAINT bound; DROP INDEX wide").await,
             Way::BlockedAtFirst => {
@@ -59,10 +59,17 @@ pub async fn run(server: &Arc<Server>) {
     }
 }
 
-/// The time, the worst write and the worst read. A statement that fails ends the benchmark.
-async fn under_load(db: &TestDb, engine: &Engine, way: Way) -> (Duration, Duration, Duration) {
-    let writes = ["INSERT INTO events DEFAULT VALUES", "UPDATE events SET state = 'seen' WHERE id = 1"];
-    let writers = Load::of(db, &writes.map(String::from)).await;
+/// The time, and the worst durable write, asynchronous write and read. A statement that fails ends the benchmark.
+async fn under_load(db: &TestDb, engine: &Engine, way: Way) -> (Duration, [Duration; 3]) {
+    let writes = |id, then| {
+        [
+            format!("INSERT INTO events DEFAULT VALUES{then}"),
+            format!("UPDATE events SET state = 'seen' WHERE id = {id}{then}"),
+        ]
+    };
+    let durable = Load::of(db, &writes(1, "")).await;
+    // A commit also waits while the new index is flushed to disk. These show the waits for locks alone.
+    let asynchronous = Load::of(db, &writes(3, "; SET LOCAL synchronous_commit = off")).await;
     let reader = Load::of(db, &["SELECT FROM events WHERE id = 2".to_owned()]).await;
     let (blocker, validating) = (db.connect().await, tokio::sync::Notify::new());
     if way != Way::BlockedAtSwap {
@@ -89,8 +96,8 @@ async fn under_load(db: &TestDb, engine: &Engine, way: Way) -> (Duration, Durati
     };
     let ((time, ()), ()) = tokio::join!(timed(work), in_the_way);
     // A load counts only inserts as writes.
-    let Worst { write: insert, read: update } = writers.stop().await;
-    (time, insert.max(update), reader.stop().await.read)
+    let either = |Worst { write: insert, read: update }| insert.max(update);
+    (time, [either(durable.stop().await), either(asynchronous.stop().await), reader.stop().await.read])
 }
 
 async fn bare_statements(db: &TestDb) {

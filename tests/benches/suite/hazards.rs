@@ -51,7 +51,10 @@ async fn reader_before_the_drop(
     holds: tokio_postgres::Client,
     at_the_drop: impl Future<Output = ()>,
 ) {
-    site.wait_until_blocked_by(holds.pid().await).await;
+    // Not from `pg_locks`: a large one takes so long to read that the drop's one wait can be missed.
+    let behind = "SELECT count(*) > 0 FROM pg_stat_activity WHERE pg_blocking_pids(pid) @>";
+    let behind = format!("{behind} ARRAY[{}]", holds.pid().await);
+    eventually("the drop waits", async || site.value(&behind).await).await;
     let reader = site.begin("LOCK ONLY t IN ACCESS SHARE MODE").await;
     tokio::join!(biased; at_the_drop, holds.run("COMMIT"));
     sleep(BLOCKED_FOR).await;
