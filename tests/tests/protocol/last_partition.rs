@@ -20,5 +20,5 @@ async fn creating_goes_on_once_the_partition_that_was_to_be_copied_has_been_drop
     tick(&engine).await.says(&["failed to create"]).says(&["retired"]);
     admin.run("DROP EVENT TRIGGER refuse").await;
     assert_eq!(tick(&engine).await.names(), [""; 0]);
-    assert_eq!(site.days("t").await, [0, 1, 2, 3, 4]);
+    assert_eq!(site.days("t").await, Vec::from_iter(-30..=4), "every day that has not expired");
 }
