@@ -15,6 +15,10 @@ pub(crate) struct ArchiveGuard {
 #[async_trait]
 impl Guard for ArchiveGuard {
     async fn check(&self, db: &Client, bucket: &Bucket) -> Result<Verdict, BoxError> {
+        let held = by_index(db, &self.names.place(sql!("held_guard")), &bounds(bucket)).await?;
+        if let Some(id) = held.as_ref().map(|row| row.get::<_, &str>(0)) {
+            return Ok(Verdict::Needed(format!("batch {id} was created in a week that is under a legal hold")));
+        }
         match find_unfinished(db, &self.names.place(sql!("archive_guard")), bucket).await? {
             Verdict::Clear if self.erases => find_unerased(db, &self.names, &self.names.archive_family, bucket).await,
             verdict => Ok(verdict),

@@ -65,12 +65,17 @@ impl Kind {
         Ok(self.rows(db, sql, parameters).await?.iter().map(|row| row.get(0)).collect())
     }
 
-    /// Reads the number of items and, from further columns, how many are held and when the first was due.
+    /// Reads the number of items and, from further columns, how many are held, when the first was due,
+    /// and a detached table that they wait for.
     async fn count(&self, db: &ClientWrapper, sql: &str, parameters: Parameters<'_>) -> Result<Counted, BoxError> {
         let row = self.row(db, sql, parameters).await?;
         let held = if row.len() > 1 { number(&row, 1) } else { 0 };
-        let due_since = if row.len() > 2 { row.get(2) } else { None };
-        Ok(Counted::default().due(number(&row, 0) - held).held(held).due_since(due_since))
+        let (due_since, detached) =
+            if row.len() > 2 { (row.get(2), row.get::<_, Option<&str>>(3)) } else { (None, None) };
+        let mut counted = Counted::default().due(number(&row, 0) - held).held(held).due_since(due_since);
+        counted.cause =
+            detached.map(|table| format!("{table} is detached; erasure goes on once it is attached or dropped"));
+        Ok(counted)
     }
 
     /// Runs a step, which takes an id, a number of lines and `more`, on one object after another

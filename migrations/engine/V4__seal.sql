@@ -45,7 +45,9 @@ ALTER TABLE pgretire.buckets
     ADD COLUMN relation regclass GENERATED ALWAYS AS (
         CASE WHEN retired_at IS NULL THEN pgretire.table_named(table_schema, table_name) END) STORED,
     -- What became of a retired bucket's table. Release 0.1.0 did not record that.
-    ADD COLUMN fate text CHECK (fate IN ('dropped', 'missing', 'taken_away', 'replaced'));
+    ADD COLUMN fate text CHECK (fate IN ('dropped', 'missing', 'taken_away', 'replaced')),
+    -- The `relation` that it had when it was retired. It finds a table that was taken away under any later name.
+    ADD COLUMN last_oid oid;
 
 UPDATE pgretire.buckets b SET fate = 'replaced'
 FROM pgretire.bucket_notes n WHERE n.bucket_id = b.id AND n.keep_until > b.retired_at;

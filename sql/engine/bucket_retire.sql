@@ -1,7 +1,7 @@
 -- Closes the buckets $1 at the time $2 with the fate $5, under the names that their tables last had.
 WITH closed AS (
     UPDATE pgretire.buckets b
-    SET state = 'retired', retired_at = $2, fate = $5,
+    SET state = 'retired', retired_at = $2, fate = $5, last_oid = relation,
         table_schema = ($3::text[])[array_position($1, id)], table_name = ($4::text[])[array_position($1, id)]
     WHERE id = ANY ($1::integer[]) RETURNING *
 ), kept AS (

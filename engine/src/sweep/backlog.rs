@@ -27,7 +27,7 @@ pub struct Counted {
     pub failing: u64,
     /// Items that are no longer tried until they are requeued.
     pub parked: u64,
-    /// Why one of the failing or parked items failed.
+    /// Why one of the failing or parked items failed, or what one of the others waits for.
     pub cause: Option<String>,
     /// When the oldest of the due and held items became due, for a kind whose work has a deadline.
     pub due_since: Option<Moment>,
@@ -123,6 +123,7 @@ impl Backlog {
         }
         if let Some(since) = due_since.filter(|since| *since + tolerance.overdue < now) {
             let remedy = match held {
+                0 if failing + parked == 0 && !cause.is_empty() => cause,
                 0 => "look for a long transaction, or a week that stays fenced".to_owned(),
                 _ => format!("{held} of them are under a legal hold"),
             };

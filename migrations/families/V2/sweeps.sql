@@ -3,6 +3,42 @@
 
 DROP FUNCTION batch.empty_batch, batch.empty_file;
 
+-- The table of a week, if that exists and its parent does not show it. Attaching it would bring its rows back,
+-- also after its bucket was closed. An OID may be another table's after a restore, so the columns must fit too.
+CREATE FUNCTION batch.detached_table(family text, instant timestamptz) RETURNS regclass
+LANGUAGE plpgsql VOLATILE AS $$
+#variable_conflict use_variable
+DECLARE
+    week record;
+BEGIN
+    FOR week IN
+        SELECT c.oid, EXISTS (
+            SELECT FROM pg_catalog.pg_inherits i WHERE i.inhrelid = c.oid AND i.inhparent = f.parent AND NOT i.inhdetachpending
+        ) AS attached
+        FROM (SELECT * FROM pgretire.buckets b WHERE b.family = family AND b.lower_bound <= instant AND b.upper_bound > instant
+              ORDER BY b.state = 'retired', b.id DESC LIMIT 1) b
+        JOIN pgretire.families f ON f.name = b.family
+        JOIN pg_catalog.pg_class c
+          ON c.oid = ANY (ARRAY[b.relation, b.last_oid, pgretire.table_named(b.table_schema, b.table_name)]::oid[])
+        WHERE (b.state <> 'retired' OR b.fate <> 'dropped') AND c.relkind IN ('r', 'p') AND EXISTS (
+            SELECT FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attname IN ('uploaded_at', 'archive_bucket'))
+    LOOP
+        IF NOT week.attached THEN
+            RETURN week.oid;
+        END IF;
+        -- This locks it for a moment, so the next plan knows of an ATTACH that has just committed.
+        PERFORM pg_relation_size(week.oid);
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+-- After erasing through the parent: someone may have detached the week since the step looked.
+CREATE FUNCTION batch.require_attached(family text, instant timestamptz) RETURNS void
+LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    PERFORM pgretire.require(batch.detached_table(family, instant) IS NULL, 'its week was detached during the erasure');
+END $$;
+
 CREATE FUNCTION batch.empty_batch(batch_id bigint, most integer, at timestamptz, OUT outcome text, OUT rows bigint)
 LANGUAGE plpgsql VOLATILE SET plan_cache_mode = force_custom_plan AS $$
 #variable_conflict use_variable
@@ -15,10 +51,11 @@ BEGIN
     SELECT b.* INTO doomed FROM batch.batches b
     WHERE b.id = $1 AND b.deleted_at IS NOT NULL AND b.erased_at IS NULL AND coalesce(b.erase_at <= at, true)
     FOR NO KEY UPDATE SKIP LOCKED;
-    IF doomed.archive_bucket IS NOT NULL AND doomed.retention_expired_at IS NULL THEN
+    IF doomed.archive_bucket IS NOT NULL THEN
         week_state := pgretire.try_admit('batch_archive', doomed.archive_bucket);
     END IF;
     IF doomed.id IS NULL OR week_state = 'retiring' OR batch.results_are_held(doomed.created_at, doomed.archive_bucket)
+        OR batch.detached_table('batch_archive', doomed.archive_bucket) IS NOT NULL
     THEN
         SELECT 'waiting' INTO outcome FROM batch.batches b
         WHERE b.id = $1 AND b.deleted_at IS NOT NULL AND b.erased_at IS NULL AND coalesce(b.erase_at <= at, true);
@@ -39,10 +76,11 @@ BEGIN
         WHERE r.batch_id = $1 AND r.line > doomed.erased_lines AND r.line <= last RETURNING 1
     ), archived AS (
         DELETE FROM batch.batch_requests_archive a
-        WHERE week_state <> 'retired' AND a.archive_bucket = doomed.archive_bucket
+        WHERE a.archive_bucket = doomed.archive_bucket
           AND a.batch_id = $1 AND a.line > doomed.erased_lines AND a.line <= last RETURNING 1
     )
     SELECT (SELECT count(*) FROM live) + (SELECT count(*) FROM archived) INTO rows;
+    PERFORM batch.require_attached('batch_archive', doomed.archive_bucket);
 END $$;
 
 CREATE FUNCTION batch.empty_file(file_id bigint, most integer, at timestamptz, OUT outcome text, OUT rows bigint)
@@ -67,6 +105,7 @@ BEGIN
     -- No batch on it can become unfinished again: whatever does that checks the tombstone under the row's lock.
     IF week_state = 'retiring' OR batch.is_held('batch_templates', doomed.created_at) OR EXISTS (
         SELECT FROM batch.batches b WHERE b.file_id = $1 AND b.counts_frozen_at IS NULL AND b.deleted_at IS NULL)
+        OR batch.detached_table('batch_templates', doomed.created_at) IS NOT NULL
     THEN
         SELECT 'waiting' INTO outcome FROM batch.files f
         WHERE f.id = $1 AND f.deleted_at IS NOT NULL AND f.erased_at IS NULL AND coalesce(f.erase_at <= at, true);
@@ -81,11 +120,11 @@ BEGIN
         last := 2147483647;
     END IF;
     UPDATE batch.files f SET erased_lines = least(last, f.lines) WHERE f.id = $1;
-    IF week_state <> 'retired' THEN
-        DELETE FROM batch.request_templates t
-        WHERE t.uploaded_at = doomed.created_at AND t.file_id = $1 AND t.line > doomed.erased_lines AND t.line <= last;
-        GET DIAGNOSTICS rows = ROW_COUNT;
-    END IF;
+    -- Also in a retired week, which may be attached again and not yet adopted.
+    DELETE FROM batch.request_templates t
+    WHERE t.uploaded_at = doomed.created_at AND t.file_id = $1 AND t.line > doomed.erased_lines AND t.line <= last;
+    GET DIAGNOSTICS rows = ROW_COUNT;
+    PERFORM batch.require_attached('batch_templates', doomed.created_at);
 END $$;
 
 CREATE OR REPLACE FUNCTION batch.archive_step(

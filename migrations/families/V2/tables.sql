@@ -25,6 +25,7 @@ LANGUAGE sql IMMUTABLE AS $$
            ('batches', '_pgretire_listed', '(owner, id) WHERE deleted_at IS NULL'),
            ('batches', '_pgretire_turns',
             '(hashtextextended(owner, 0), id) WHERE counts_frozen_at IS NULL AND deleted_at IS NULL'),
+           ('batches', '_pgretire_late', '(archive_bucket) WHERE archive_bucket > created_at'),
            ('requests', '_pgretire_pending', '(batch_id, lease_expires_at, line) WHERE succeeded IS NULL')
 $$;
 

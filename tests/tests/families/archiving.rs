@@ -103,3 +103,22 @@ async fn a_chunk_that_times_out_shrinks_until_the_batch_is_archived() {
     assert_eq!((tally.done, tally.rows, tally.failed), (1, 25, 0));
     assert_eq!(service.batch(batch).await.live_lines, 0);
 }
+
+#[tokio::test]
+async fn a_hold_on_the_week_of_its_creation_follows_a_batch_into_a_later_week() {
+    let service = Service::new().await;
+    let batch = service.finished().await;
+    service.go_to(due(0)).await;
+    service.retire(&[ARCHIVE]).await;
+    let hold = service.hold(Some(ARCHIVE), bounds(0)).await;
+    service.sweep(ARCHIVING).await;
+    assert_eq!(service.batch(batch).await.archive_bucket, Some(week(1)));
+
+    service.go_to(due(1)).await;
+    let words = guard_words(&service.retire(&[ARCHIVE]).await, ARCHIVE, 1);
+    assert!(words.contains("legal hold"), "{words}");
+    assert_eq!(service.results(batch).await, results_without(&[]));
+    service.release(hold).await;
+    service.retire(&[ARCHIVE]).await;
+    assert_eq!(service.state(ARCHIVE, 1).await, "retired");
+}

@@ -284,3 +284,77 @@ async fn finished_history_is_not_read() {
     let read = rows_read(&service).await - before;
     assert!((1..200).contains(&read), "{read} rows were read");
 }
+
+/// Week 0 of a family: its parent, its table, and the kind that erases from it.
+const FIRST_WEEKS: [(&str, &str, &str); 2] =
+    [(ARCHIVE, "batch.batch_requests_archive", ERASE_BATCHES), (TEMPLATES, "batch.request_templates", ERASE_FILES)];
+
+impl Service {
+    /// Returns the table's name.
+    async fn detach_by_hand(&self, family: &str, parent: &str) -> String {
+        let table: String = self.db.value(&format!("SELECT table_name {}", bucket_row(family, 0))).await;
+        self.db.run(&format!("ALTER TABLE {parent} DETACH PARTITION batch.{table}")).await;
+        table
+    }
+
+    async fn attach_by_hand(&self, parent: &str, table: &str) {
+        let (from, to) = (literal(week(0)), literal(week(1)));
+        self.db
+            .run(&format!("ALTER TABLE {parent} ATTACH PARTITION batch.{table} FOR VALUES FROM ({from}) TO ({to})"))
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn an_erasure_waits_for_a_week_that_was_detached_by_hand_and_names_it() {
+    for (family, parent, kind) in FIRST_WEEKS {
+        let service = service_with_deletions().await;
+        let table = service.detach_by_hand(family, parent).await;
+        service.set_clock(start() + Duration::hours(25));
+        let tally = service.sweep(kind).await;
+        assert_eq!((tally.done, tally.waiting, service.counts("ada").await), (0, 1, (1, 1)));
+        let findings = service.sweeper(&[kind]).check(Tolerance::default()).await.unwrap();
+        assert!(findings[0].message.contains(&format!("batch.{table} is detached")), "{findings:?}");
+
+        service.attach_by_hand(parent, &table).await;
+        assert_eq!((service.sweep(kind).await.done, service.count(&table).await), (1, 0));
+    }
+}
+
+#[tokio::test]
+async fn an_erasure_waits_for_a_week_that_was_taken_away_until_it_is_back_or_dropped() {
+    for ((family, parent, kind), comes_back) in FIRST_WEEKS.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        let service = service_with_deletions().await;
+        let table = service.detach_by_hand(family, parent).await;
+        service.db.run(&format!("ALTER TABLE batch.{table} RENAME TO aside")).await;
+        service.go_to(due(0)).await;
+        service.retire(&[family]).await;
+        assert_eq!(service.state(family, 0).await, "retired");
+        assert_eq!(service.sweep(kind).await.done, 0);
+        service.db.run("ALTER TABLE batch.aside RENAME TO back").await;
+        assert_eq!(service.sweep(kind).await.done, 0);
+
+        if comes_back {
+            service.attach_by_hand(parent, "back").await;
+        } else {
+            service.db.run("DROP TABLE batch.back").await;
+        }
+        let tally = service.sweep(kind).await;
+        assert_eq!((tally.done, tally.rows), (1, if comes_back { 3 } else { 0 }));
+    }
+}
+
+#[tokio::test]
+async fn a_week_that_is_detached_while_its_erasure_waits_for_the_parent_is_not_taken_for_erased() {
+    for (family, parent, kind) in FIRST_WEEKS {
+        let service = service_with_deletions().await;
+        let table: String = service.db.value(&format!("SELECT table_name {}", bucket_row(family, 0))).await;
+        let operator = service.db.begin(&format!("ALTER TABLE {parent} DETACH PARTITION batch.{table}")).await;
+        let (sweeper, commit) = (service.sweeper(&[kind]), async {
+            service.db.wait_until_blocked_by(operator.pid().await).await;
+            operator.run("COMMIT").await;
+        });
+        tokio::join!(sweeper.pass(), commit).0.unwrap();
+        assert_eq!((service.count(&table).await, service.counts("ada").await), (3, (1, 1)));
+    }
+}
