@@ -18,7 +18,9 @@ CREATE TABLE pgretire.exports (
     contents   text,
     stamp      text,
     rows       bigint,
-    bytes      bigint
+    bytes      bigint,
+    -- Set before the first file of an expired export is deleted.
+    deletion_began boolean NOT NULL DEFAULT false
 );
 CREATE INDEX exports_by_bucket ON pgretire.exports (bucket_id);
 CREATE INDEX exports_kept ON pgretire.exports (family, keep_until) WHERE state = 'kept';
@@ -58,7 +60,7 @@ $$;
 
 CREATE VIEW pgretire.export_status AS
 SELECT e.family, b.table_schema, b.table_name, b.lower_bound, b.upper_bound, e.store || '/' || e.key AS location,
-       e.state, e.rows, e.bytes, e.keep_until
+       CASE WHEN e.deletion_began THEN 'deleting' ELSE e.state END AS state, e.rows, e.bytes, e.keep_until
 FROM pgretire.exports e JOIN pgretire.buckets b ON b.id = e.bucket_id;
 
 CREATE FUNCTION pgretire.is_held(family text, lower_bound timestamptz, upper_bound timestamptz) RETURNS boolean

@@ -18,6 +18,13 @@ impl Inspection<'_> {
                     format!("the unfinished or outdated export {location} is not in the family's present store");
                 Problem::new(found, "delete that folder, and its row in pgretire.exports")
             }));
+            report.notices.extend(exports::cut_short(self.session, spec).await?.into_iter().map(|location| {
+                let found = format!("the deletion of the expired export {location} has begun, so it may be incomplete");
+                Problem::new(
+                    found,
+                    "`pgretire run` finishes that unless a hold keeps it; `pgretire exports --verify` checks it",
+                )
+            }));
         }
         let Some(exporter) = &spec.export else { return Ok(()) };
         let kept = spec.export_retention.map_or(Duration::MAX, Period::approximate);

@@ -24,6 +24,14 @@ pub(crate) struct Listed {
     pub own: bool,
 }
 
+/// An export that is past `export_retention`.
+pub(crate) struct Expired {
+    pub id: i64,
+    pub key: String,
+    pub bucket: Bucket,
+    pub deletion_began: bool,
+}
+
 /// Eight hexadecimal digits that tell a database's exports from those of others with the same name. They
 /// survive a dump and restore. `None` if pgretire's schema is not installed, or the role may not read it.
 pub async fn database_id(db: &Client) -> Result<Option<String>> {
@@ -76,19 +84,33 @@ pub(crate) async fn survey(session: &Session, family: &str, store: &str) -> Resu
     Ok((row.get("needless"), row.get("expires_at")))
 }
 
-/// An export that may go, with its id and key. No hold or promise can come to keep it until commit.
+/// An export that may go. No hold or promise can come to keep it until commit.
 pub(crate) async fn lock_expired(
     session: &Session,
     spec: &FamilySpec,
     parent: &TableName,
     except: &[i64],
     clock: &Clock,
-) -> Result<Option<(i64, String, Bucket)>> {
+) -> Result<Option<Expired>> {
     // Not `pin_holds`: a hold would wait for the store, and every drop and retry behind that hold.
     session.run("SELECT pg_advisory_xact_lock_shared(1885827587, 1)").await?;
     let expired =
         session.rows(sql!("export/lock_expired"), &[&spec.name, &store_of(spec), &clock.now(), &except]).await?.pop();
-    Ok(expired.map(|row| (row.get("id"), row.get("key"), Bucket::new(parent.clone(), name_in(&row), bounds_in(&row)))))
+    Ok(expired.map(|row| Expired {
+        id: row.get("id"),
+        key: row.get("key"),
+        bucket: Bucket::new(parent.clone(), name_in(&row), bounds_in(&row)),
+        deletion_began: row.get("deletion_began"),
+    }))
+}
+
+pub(crate) async fn begin_deletion(session: &Session, id: i64) -> Result<()> {
+    session.rows("UPDATE pgretire.exports SET deletion_began = true WHERE id = $1", &[&id]).await.map(drop)
+}
+
+/// Where there are exports whose deletion began and has not ended.
+pub(crate) async fn cut_short(session: &Session, spec: &FamilySpec) -> Result<Vec<String>> {
+    Ok(session.rows(sql!("export/cut_short_list"), &[&spec.name]).await?.iter().map(|row| row.get(0)).collect())
 }
 
 pub(crate) async fn forget(session: &Session, id: i64, clock: &Clock) -> Result<()> {

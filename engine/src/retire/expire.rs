@@ -4,7 +4,7 @@
 use super::export::while_connected;
 use crate::model::{Bucket, Error, Exporter, Result};
 use crate::provision::Context;
-use crate::registry::exports;
+use crate::registry::exports::{self, Expired};
 
 /// So many at a time, since the family's next export waits meanwhile.
 const MOST: usize = 100;
@@ -27,10 +27,16 @@ pub(crate) async fn delete_expired(cx: Context<'_>, exporter: &dyn Exporter, del
         // The files go inside the transaction, so that a hold is either seen or placed after they have gone.
         session.run("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '30s'").await?;
         let expired = exports::lock_expired(session, cx.spec, &cx.table.name, &failed, &cx.settings.clock).await?;
-        let Some((id, key, bucket)) = expired else {
+        let Some(Expired { id, key, bucket, deletion_began }) = expired else {
             session.run("COMMIT").await?;
             break;
         };
+        if !deletion_began {
+            // Committed first, or a crash and then a hold would leave missing files on record as kept.
+            exports::begin_deletion(session, id).await?;
+            session.run("COMMIT").await?;
+            continue;
+        }
         let is_gone = delete(cx, exporter, id, &key, &mut failure).await?;
         session.run("COMMIT").await?;
         if is_gone { deleted.push(bucket) } else { failed.push(id) }

@@ -120,7 +120,7 @@ impl Retirements<'_, '_> {
         if (needless || expire) && !self.log.backs_off(&self.exports.tidying, None) && self.take_place().await? {
             // A tick has had its bucket.
             let resume = Some(self.log.scope.limit).filter(|limit| *limit == Limit::Backlog);
-            self.start(Task::Tidy { expire }, resume.unwrap_or(Limit::CreateAhead));
+            self.start(Task::Tidy { expire, deleted: Vec::new() }, resume.unwrap_or(Limit::CreateAhead));
             self.log.pause(Duration::ZERO);
         }
         Ok(())

@@ -30,6 +30,8 @@ pub(crate) enum Task {
     /// Delete the files that nobody needs, and perhaps those that have expired.
     Tidy {
         expire: bool,
+        /// The buckets whose exports it has deleted.
+        deleted: Vec<Bucket>,
     },
 }
 
@@ -46,31 +48,28 @@ impl Engine {
     /// Leaves the result in the family's memory, for the next visit to report and act on.
     pub(super) fn run_job<'a>(&'a self, family: &'a Family, job: Job) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let Job { table, task, permit, .. } = job;
-            let mut memory = match task {
-                Task::Export(mut candidate, mut budget) => {
-                    let work = Work::Export(&mut candidate, &mut budget);
-                    let exported = self.on_own_session(family, &table, work).await;
-                    let mut memory = family.memory.lock().await;
+            let Job { table, mut task, permit, .. } = job;
+            let done = self.on_own_session(family, &table, &mut task).await;
+            let mut memory = family.memory.lock().await;
+            match task {
+                Task::Export(candidate, budget) => {
                     let retries = memory.retirements.entry(candidate.seen.live.id).or_default();
-                    (retries.exported, retries.budget) = (exported.transpose(), budget);
-                    memory
+                    (retries.exported, retries.budget) = (done.transpose(), budget);
                 }
-                Task::Tidy { expire } => {
-                    let mut deleted = Vec::new();
-                    let tidied = self.on_own_session(family, &table, Work::Tidy(expire.then_some(&mut deleted))).await;
-                    let mut memory = family.memory.lock().await;
-                    memory.exports.jobs.tidied = Some((deleted, tidied.map(drop)));
-                    memory
-                }
-            };
+                Task::Tidy { deleted, .. } => memory.exports.jobs.tidied = Some((deleted, done.map(drop))),
+            }
             memory.exports.jobs.running = Weak::new();
             drop(permit);
         })
     }
 
     /// Does nothing if another engine is at the family's exports. After an error the session closes.
-    async fn on_own_session(&self, family: &Family, table: &Table, work: Work<'_>) -> StepResult<Option<ExportRecord>> {
+    async fn on_own_session(
+        &self,
+        family: &Family,
+        table: &Table,
+        task: &mut Task,
+    ) -> StepResult<Option<ExportRecord>> {
         let (Some(exporter), session) = (&family.spec.export, self.session().await?) else { return Ok(None) };
         let cx = family.context(&session, &self.settings, table, None);
         let locked = async {
@@ -78,7 +77,7 @@ impl Engine {
             if !exports::try_lock(&session, &family.spec.name).await? {
                 return Ok(Ok(None));
             }
-            let done = Box::pin(work.run(cx, exporter.as_ref())).await;
+            let done = Box::pin(task.run(cx, exporter.as_ref())).await;
             // At once, or the visit that lifts the seal could find the lock still held.
             let released = release(&session).await;
             Ok(done.and_then(|record| released.map(|()| record).map_err(Stop::Failed)))
@@ -89,21 +88,16 @@ impl Engine {
     }
 }
 
-enum Work<'a> {
-    Export(&'a mut Candidate, &'a mut LockBudget),
-    Tidy(Option<&'a mut Vec<Bucket>>),
-}
-
-impl Work<'_> {
-    async fn run(self, cx: Context<'_>, exporter: &dyn Exporter) -> StepResult<Option<ExportRecord>> {
+impl Task {
+    async fn run(&mut self, cx: Context<'_>, exporter: &dyn Exporter) -> StepResult<Option<ExportRecord>> {
         match self {
             Self::Export(candidate, budget) => {
                 cx.session.want_backstop(Some(cx.settings.max_stall)).await;
                 return export(cx, exporter, candidate, budget).await.map(Some);
             }
-            Self::Tidy(expired) => {
+            Self::Tidy { expire, deleted } => {
                 let discarded = discard_needless(cx, exporter, None).await;
-                if let Some(deleted) = expired {
+                if *expire {
                     delete_expired(cx, exporter, deleted).await?;
                 }
                 discarded?;

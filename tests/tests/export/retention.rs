@@ -141,3 +141,25 @@ async fn an_export_that_cannot_be_deleted_holds_up_no_other() {
     pass_days(&site, &engine, 7).await.says(&["failed to delete an export"]).says(&["t_m40", "had its export deleted"]);
     assert_eq!(site.exported().await, [-41]);
 }
+
+#[tokio::test]
+async fn an_export_whose_deletion_was_cut_short_is_not_shown_as_kept() {
+    let (site, operator) = exported().await;
+    let store = Faulty::new(&site);
+    store.on("delete", Fault::Hang);
+    let engine = site.engine(kept_for(family().export(store.store()), 45));
+    tokio::select! {
+        _ = pass_days(&site, &engine, 7) => panic!("the deletion did not hang"),
+        () = store.wait_until_struck() => drop(store),
+    }
+    drop(engine);
+    let hold = operator.hold(None, pgretire::Bounds::ALL, "audit").await.unwrap().hold;
+    let states = "SELECT state FROM pgretire.export_status ORDER BY lower_bound";
+    assert_eq!(site.column::<String>(states).await, ["deleting", "kept"]);
+    let notices = operator.status().await.unwrap().families.remove(0).notices;
+    assert!(notices.iter().any(|notice| notice.found.contains("may be incomplete")), "{notices:?}");
+
+    operator.release(hold.id).await.unwrap();
+    drain(&operator).await;
+    assert_eq!((site.exported().await, site.column::<String>(states).await), (vec![], vec![]));
+}
