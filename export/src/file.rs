@@ -36,6 +36,8 @@ const MOST_DICTIONARIES: usize = 100;
 pub(crate) struct Chunk {
     pub bytes: Vec<u8>,
     pub rows: usize,
+    /// The table ends with it.
+    pub last: bool,
 }
 
 impl Chunk {
@@ -72,8 +74,8 @@ impl Writer {
         Self { properties: properties(&columns, key), columns, schema, open: None, files: 0, misfits: BTreeSet::new() }
     }
 
-    /// Empties `chunk`. Returns a file once it is full, and after the `last` chunk. A table without rows gets one too.
-    pub fn write(&mut self, chunk: &mut Chunk, last: bool) -> Result<Option<(DataFile, Bytes)>> {
+    /// Empties `chunk`. Returns a file once it is full, and after the last chunk. A table without rows gets one too.
+    pub fn write(&mut self, chunk: &mut Chunk) -> Result<Option<(DataFile, Bytes)>> {
         let (bytes, rows) = (&mut chunk.bytes, chunk.rows);
         let Some(arrays) = encode(bytes, rows, &self.columns, &mut self.misfits).map_err(unwritable)? else {
             self.open = None;
@@ -93,7 +95,7 @@ impl Writer {
         file.parquet.write(&batch).map_err(unwritable)?;
         drop(batch);
         let is_full = file.parquet.bytes_written() + file.parquet.in_progress_size() >= FILE_BYTES;
-        if last || is_full {
+        if chunk.last || is_full {
             return self.end_file(file).map(Some);
         }
         if file.in_row_group >= ROW_GROUP_BYTES {

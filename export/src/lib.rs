@@ -21,6 +21,7 @@ macro_rules! sql {
 }
 
 mod column;
+mod copy;
 mod decode;
 mod encode;
 mod file;

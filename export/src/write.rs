@@ -1,25 +1,15 @@
 //! The engine's side of a store: writing an export, reading it back, and committing it.
 
-use std::collections::BTreeSet;
-use std::pin::Pin;
-use std::sync::Arc;
-
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::{TryStreamExt, try_join};
 use object_store::ObjectMeta;
-use pgretire::{Error, ExportSource, Exporter, Ident, Result, Verified, async_trait};
-use tokio_postgres::{Client, CopyOutStream};
+use pgretire::{Error, ExportSource, Exporter, Result, Verified, async_trait};
+use tokio_postgres::Client;
 
-use crate::column::{Column, Form};
-use crate::file::{CHUNK_BYTES, Chunk, Writer, sha256};
-use crate::manifest::{self, DataFile, Manifest};
+use crate::column::Column;
+use crate::file::sha256;
+use crate::manifest::{self, Manifest};
 use crate::store::QUICK;
-use crate::{Store, blocking, layout};
-
-/// What a binary `COPY` begins and ends with.
-pub(crate) const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-pub(crate) const COPY_TRAILER: &[u8] = b"\xff\xff";
+use crate::{Store, layout};
 
 /// Types are then named with their schemas, and rows come in the order in which they are stored.
 const SCAN_SETTINGS: &str = "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0";
@@ -82,29 +72,6 @@ impl Exporter for Store {
 }
 
 impl Store {
-    /// One pass over the table. The server, the encoder and the store all work at once.
-    async fn copy(
-        &self,
-        db: &Client,
-        source: &ExportSource,
-        key: &str,
-        columns: Arc<[Column]>,
-    ) -> Result<(Vec<DataFile>, BTreeSet<usize>)> {
-        let value =
-            |column: &Column| if column.form == Form::Text { column.as_text() } else { column.ident().to_string() };
-        let values = columns.iter().map(value).collect::<Vec<_>>().join(", ");
-        let copy = format!("COPY (SELECT {values} FROM {}) TO STDOUT (FORMAT binary)", source.bucket.table);
-        let rows = Rows { stream: Box::pin(db.copy_out(&copy).await?), begun: false, ended: false };
-        let writer = Writer::new(columns, source.column.as_ref().map(Ident::as_str));
-        let mut pass = Pass { rows, writer: Some(writer), ahead: Some(Chunk::default()), spare: Chunk::default() };
-        let (mut next, mut files) = (pass.next_file().await?, Vec::new());
-        while let Some((file, content)) = next {
-            (next, ()) = try_join!(pass.next_file(), self.create(key, &file.name, content))?;
-            files.push(file);
-        }
-        Ok((files, pass.writer.map(|writer| writer.misfits).unwrap_or_default()))
-    }
-
     /// Reads the files back, and only then writes the manifest.
     async fn commit(self, key: String, manifest: Manifest) -> Result<Verified> {
         let before = self.objects_under(&key, |_| true).await?;
@@ -123,57 +90,4 @@ impl Store {
 fn stamp(objects: &[ObjectMeta]) -> String {
     let line = |it: &ObjectMeta| format!("{} {} {}\n", it.location, it.size, it.e_tag.as_deref().unwrap_or_default());
     sha256(objects.iter().map(line).collect::<String>().as_bytes())
-}
-
-struct Pass {
-    rows: Rows,
-    /// Away while it encodes.
-    writer: Option<Writer>,
-    /// `None` after the last chunk.
-    ahead: Option<Chunk>,
-    spare: Chunk,
-}
-
-impl Pass {
-    async fn next_file(&mut self) -> Result<Option<(DataFile, Bytes)>> {
-        while let Some(mut chunk) = self.ahead.take() {
-            let (mut writer, last) = (self.writer.take().expect("a pass ends at its first error"), self.rows.ended);
-            let encode = blocking(move || Ok((writer.write(&mut chunk, last)?, writer, chunk)));
-            let ((file, writer, spare), ahead) =
-                try_join!(encode, self.rows.next_chunk(std::mem::take(&mut self.spare)))?;
-            (self.writer, self.ahead, self.spare) = (Some(writer), ahead, spare);
-            if file.is_some() {
-                return Ok(file);
-            }
-        }
-        Ok(None)
-    }
-}
-
-/// The server sends each row as a message of its own, the first with the header.
-struct Rows {
-    stream: Pin<Box<CopyOutStream>>,
-    begun: bool,
-    ended: bool,
-}
-
-impl Rows {
-    async fn next_chunk(&mut self, mut chunk: Chunk) -> Result<Option<Chunk>> {
-        if self.ended {
-            return Ok(None);
-        }
-        let malformed = || Error::Failed("the server's rows are not those of a binary COPY".to_owned());
-        while chunk.bytes.len() < CHUNK_BYTES {
-            let message = self.stream.try_next().await?.ok_or_else(malformed)?;
-            let row = if self.begun { &message } else { message.strip_prefix(COPY_HEADER).ok_or_else(malformed)? };
-            self.begun = true;
-            if row == COPY_TRAILER {
-                self.ended = self.stream.try_next().await?.is_none();
-                return if self.ended { Ok(Some(chunk)) } else { Err(malformed()) };
-            }
-            chunk.bytes.extend_from_slice(row);
-            chunk.rows += 1;
-        }
-        Ok(Some(chunk))
-    }
 }
