@@ -47,11 +47,12 @@ pub(crate) struct Reads {
     pub parent: bool,
     /// A partition whose rows it missed, because their detach is pending.
     pub hidden: Option<String>,
+    pub partitioned: Vec<u32>,
 }
 
 impl Reads {
     pub async fn so_far(session: &Session, table: &Table) -> Result<Self> {
         let row = session.row(sql!("transaction_reads"), &[&table.oid]).await?;
-        Ok(Self { parent: row.get("parent"), hidden: row.get("hidden") })
+        Ok(Self { parent: row.get("parent"), hidden: row.get("hidden"), partitioned: row.get("partitioned") })
     }
 }

@@ -201,3 +201,11 @@ pub(crate) async fn note_trouble(session: &Session, id: i32, trouble: Option<&Tr
     let since = trouble.and_then(|trouble| trouble.since);
     session.rows(sql!("bucket_note_trouble"), &[&id, &cause, &kind, &since]).await.map(drop)
 }
+
+/// A partition of one of these tables that someone has detached. Works before `migrate` too.
+pub(crate) async fn find_detached_by_hand(session: &Session, parents: &[u32]) -> Result<Option<String>> {
+    if parents.is_empty() || session.row("SELECT to_regclass('pgretire.buckets') IS NULL", &[]).await?.get(0) {
+        return Ok(None);
+    }
+    Ok(session.rows(sql!("bucket_find_detached"), &[&parents]).await?.pop().map(|row| row.get(0)))
+}

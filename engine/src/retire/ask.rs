@@ -7,7 +7,7 @@ use crate::catalog::{Reads, ReferencingKey};
 use crate::db::{StepResult, Stop, ddl};
 use crate::model::{Guard, Held, Problem, TableName, Verdict};
 use crate::provision::Context;
-use crate::registry::Placement;
+use crate::registry::{Placement, buckets};
 
 /// The guards whose answer the seal does not settle.
 pub(super) fn on_other_tables(guard: &dyn Guard) -> bool {
@@ -29,20 +29,27 @@ pub(super) async fn ask_guards(
             let _ = session.probe(limit, &ddl::load_bounds(&candidate.dependents.partitioned)).await?;
         }
         let check = async { Ok(guard.check(session, &seen.bucket).await?) };
-        match session.read_only(limit, check, Reads::so_far(session, cx.table)).await? {
+        let reads = match session.read_only(limit, check, Reads::so_far(session, cx.table)).await? {
             Err(error) => return needed(format!("the guard failed: {error}")),
             Ok((Verdict::Needed(words), _)) => return needed(words),
-            // A "clear" is worth nothing if a table that the guard read did not show all of its rows.
-            Ok((_, Reads { hidden: Some(hidden), .. })) => {
-                return needed(format!(
-                    "the guard reads a table that hides the rows of {hidden} while its detach is pending"
-                ));
-            }
-            Ok((_, Reads { parent: false, .. })) => {}
-            Ok(_) if cx.spec.grace.is_some() || seen.placement != Placement::Attached => {
+            Ok((_, reads)) => reads,
+        };
+        // A "clear" is worth nothing if a table that the guard read did not show all of its rows.
+        if let Some(hidden) = reads.hidden {
+            return needed(format!(
+                "the guard reads a table that hides the rows of {hidden} while its detach is pending"
+            ));
+        }
+        if let Some(hidden) = buckets::find_detached_by_hand(session, &reads.partitioned).await? {
+            return needed(format!(
+                "the guard reads a table whose partition {hidden} is detached; attach or drop that"
+            ));
+        }
+        if reads.parent {
+            if cx.spec.grace.is_some() || seen.placement != Placement::Attached {
                 return needed(reads_parent(&seen.bucket.parent).to_string());
             }
-            Ok(_) => confirmation = Confirmation::ClearWhileAttached,
+            confirmation = Confirmation::ClearWhileAttached;
         }
     }
     Ok(confirmation)

@@ -137,8 +137,13 @@ impl Sweep for DeclaredSweep {
             return Err(hidden.refusal().into());
         }
         targets.refuse_other_hidden_reads(db).await?;
+        let cascades = targets.table.has_cascades(db).await?;
         for (from_item, matched) in matches {
-            let deleted = delete(db, from_item, &selection, walk.settings.lock_timeout).await?;
+            let deleted = if cascades {
+                lock_and_delete(db, from_item, &selection).await?
+            } else {
+                delete(db, from_item, &selection, walk.settings.lock_timeout).await?
+            };
             swept.done += deleted;
             swept.waiting += matched.saturating_sub(deleted);
         }
@@ -228,13 +233,10 @@ async fn count_matches<'a>(
 /// Locking rows before deleting them doubles the work, so that is done only once a lock is met.
 async fn delete(db: &ClientWrapper, from_item: &str, selection: &str, lock_timeout: Duration) -> Result<u64> {
     db.batch_execute("SAVEPOINT plain; SET LOCAL lock_timeout = '1ms'").await?;
-    let plain = format!("DELETE FROM {from_item} WHERE {selection}");
-    match db.execute_typed(&plain, &[]).await {
+    match db.execute_typed(&format!("DELETE FROM {from_item} WHERE {selection}"), &[]).await {
         Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
             db.batch_execute("ROLLBACK TO plain").await?;
-            let free = format!("SELECT tableoid, ctid FROM {from_item} WHERE {selection} FOR UPDATE SKIP LOCKED");
-            // IS TRUE makes it a hashed subplan. As a join it could be a nested loop over the page.
-            Ok(db.execute_typed(&format!("{plain} AND ((tableoid, ctid) IN ({free})) IS TRUE"), &[]).await?)
+            lock_and_delete(db, from_item, selection).await
         }
         deleted => {
             let deleted = deleted?;
@@ -242,6 +244,17 @@ async fn delete(db: &ClientWrapper, from_item: &str, selection: &str, lock_timeo
             Ok(deleted)
         }
     }
+}
+
+/// The second statement sees each referencing row that committed before its row was locked. One statement
+/// would judge by the older snapshot, and a cascade would take that row.
+async fn lock_and_delete(db: &ClientWrapper, from_item: &str, selection: &str) -> Result<u64> {
+    let free = format!("SELECT (tableoid, ctid)::text FROM {from_item} WHERE {selection} FOR UPDATE SKIP LOCKED");
+    let locked: Vec<String> = db.query_typed_one(&format!("SELECT ARRAY({free})"), &[]).await?.try_get(0)?;
+    // IS TRUE makes it a hashed subplan. As a join it could be a nested loop over the page.
+    let among = "((tableoid, ctid)::text IN (SELECT pg_catalog.unnest($1))) IS TRUE";
+    let delete = format!("DELETE FROM {from_item} WHERE {selection} AND {among}");
+    Ok(db.execute_typed(&delete, &[(&locked, Type::TEXT_ARRAY)]).await?)
 }
 
 fn wrong(key: &'static str, found: impl Into<String>, remedy: impl Into<String>) -> Error {

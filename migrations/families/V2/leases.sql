@@ -59,11 +59,16 @@ BEGIN
         SELECT array_agg(l.line), array_agg(l.lease_count) INTO lines, attempts FROM leased l;
         CONTINUE WHEN lines IS NULL;
         served := setval('batch.claim_turn', running.turn);
-        -- A body is missing if its file was erased a moment ago. That cancelled the batch too.
         RETURN QUERY SELECT running.id, lease, expires_at, l.line, l.body, l.attempt
         FROM ROWS FROM (unnest(lines), batch.bodies_of(running.file_id, uploaded_at, lines), unnest(attempts))
             l (line, body, attempt)
         WHERE l.body IS NOT NULL;
+        -- The file was erased a moment ago, or someone has detached its week. No worker got these lines.
+        IF NOT FOUND THEN
+            UPDATE batch.requests r SET lease_id = NULL, lease_expires_at = DEFAULT, lease_count = r.lease_count - 1
+            WHERE r.batch_id = running.id AND r.line = ANY (lines);
+            CONTINUE;
+        END IF;
         most := most - cardinality(lines);
         EXIT WHEN most = 0;
     END LOOP;

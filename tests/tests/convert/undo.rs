@@ -92,3 +92,14 @@ async fn a_foreign_key_to_a_partitioned_table_is_never_lost() {
         assert!(refusal.contains("violates foreign key"), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn a_partition_that_was_detached_by_hand_is_not_left_behind() {
+    let site = converted("").await;
+    site.pgretire("run --once").await.exits(0);
+    let later: String = site.value("INSERT INTO t (at) VALUES (day(3)) RETURNING tableoid::regclass::text").await;
+    site.run(&format!("ALTER TABLE t DETACH PARTITION {later}")).await;
+    site.pgretire(UNDO).await.exits(1).says(&[&later, "left behind"]);
+    site.run(&format!("DROP TABLE {later}")).await;
+    site.pgretire(UNDO).await.exits(0);
+}

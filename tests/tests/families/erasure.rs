@@ -291,13 +291,13 @@ const FIRST_WEEKS: [(&str, &str, &str); 2] =
 
 impl Service {
     /// Returns the table's name.
-    async fn detach_by_hand(&self, family: &str, parent: &str) -> String {
+    pub async fn detach_by_hand(&self, family: &str, parent: &str) -> String {
         let table: String = self.db.value(&format!("SELECT table_name {}", bucket_row(family, 0))).await;
         self.db.run(&format!("ALTER TABLE {parent} DETACH PARTITION batch.{table}")).await;
         table
     }
 
-    async fn attach_by_hand(&self, parent: &str, table: &str) {
+    pub async fn attach_by_hand(&self, parent: &str, table: &str) {
         let (from, to) = (literal(week(0)), literal(week(1)));
         self.db
             .run(&format!("ALTER TABLE {parent} ATTACH PARTITION batch.{table} FOR VALUES FROM ({from}) TO ({to})"))

@@ -212,3 +212,18 @@ async fn an_answer_that_waited_for_another_change_of_its_request_is_stored() {
     let answered = race(&service, LEVELS[0], touch, async |b, tx| answer_all(b, tx, &lease).await).await.unwrap();
     assert_eq!((answered.succeeded, answered.failed), (2, 1));
 }
+
+#[tokio::test]
+async fn requests_whose_week_was_detached_by_hand_use_up_neither_attempts_nor_the_claim() {
+    let service = Service::new().await;
+    let hidden = service.running().await;
+    service.go_to(week(1)).await;
+    let shown = service.running().await;
+    let table = service.detach_by_hand(TEMPLATES, "batch.request_templates").await;
+    assert_eq!(service.lease(3).await.id.batch, shown);
+    assert_eq!(service.claim(3).await, []);
+
+    service.attach_by_hand("batch.request_templates", &table).await;
+    let lease = service.lease(3).await;
+    assert_eq!((lease.id.batch, lease.requests.iter().map(|it| it.attempt).collect()), (hidden, vec![1, 1, 1]));
+}

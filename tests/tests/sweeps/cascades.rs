@@ -82,3 +82,37 @@ async fn a_key_that_commits_in_the_middle_of_a_turn_rolls_it_back() {
     assert!(tally.cause.unwrap().contains("events_key"));
     assert!(untouched(&db).await && rows(&db, "users").await == 2);
 }
+
+#[tokio::test]
+async fn a_row_that_commits_while_a_page_is_deleted_is_not_taken_by_the_cascade() {
+    // The first cart's trigger makes the DELETE wait, until the sequence has been used.
+    let db = database(&format!(
+        "{} CREATE TABLE items (cart bigint REFERENCES carts ON DELETE CASCADE); CREATE SEQUENCE go;
+         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN WHILE NOT (SELECT is_called FROM go) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN OLD; END';
+         CREATE TRIGGER dawdle BEFORE DELETE ON carts FOR EACH ROW WHEN (OLD.id = 1) EXECUTE FUNCTION dawdle()",
+        table("carts", 2)
+    ))
+    .await;
+    let sweeper =
+        sweeper(&db, [declared("carts", "NOT EXISTS (SELECT FROM items WHERE cart = carts.id)")], &settings(10));
+    let write = async {
+        db.wait_until("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep')").await;
+        let writer = db.connect().await;
+        let written = writer.batch_execute("SET LOCAL lock_timeout = '10ms'; INSERT INTO items VALUES (2)").await;
+        db.run("SELECT nextval('go')").await;
+        written.is_ok()
+    };
+    let (_, committed) = tokio::join!(run_once(&sweeper), write);
+    assert_eq!((rows(&db, "items").await, rows(&db, "carts").await), (committed.into(), committed.into()));
+}
+
+#[tokio::test]
+async fn a_row_whose_referencing_row_is_not_committed_yet_is_left_for_the_next_walk() {
+    let db =
+        database(&format!("{} CREATE TABLE items (cart bigint REFERENCES carts ON DELETE CASCADE)", table("carts", 2)))
+            .await;
+    let _writer = db.begin("INSERT INTO items VALUES (2)").await;
+    let tally = tally(&sweeper(&db, [declared("carts", "true")], &settings(10))).await;
+    assert_eq!((tally.done, tally.waiting, ids(&db, "carts").await), (1, 1, vec![2]));
+}

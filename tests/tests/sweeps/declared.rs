@@ -287,3 +287,17 @@ async fn one_row_that_raises_what_looks_like_a_missing_privilege_or_bad_syntax_b
         assert!(!pass.sweeps[0].cause.as_ref().unwrap().contains("secret"), "{pass:?}");
     }
 }
+
+#[tokio::test]
+async fn the_guard_before_an_export_reads_the_condition_in_the_sweeps_time_zone() {
+    let db = database(&format!(
+        "{} ALTER TABLE events ADD erase_at timestamp DEFAULT timezone('UTC', now()) - interval '1 hour'",
+        crate::holds::EVENTS
+    ))
+    .await;
+    let backlog = pgretire::SweepBacklog::of(&[declared("events", "erase_at < now()")]).unwrap();
+    let family = crate::holds::events().time_zone("America/Los_Angeles").retire(true).guard(backlog);
+    let engine = pgretire::Engine::new(db.pool(), vec![family], Default::default()).unwrap();
+    engine.run_once(pgretire_tests::DEADLINE, |_| {}).await.unwrap();
+    assert_eq!(ids(&db, "events").await, [1, 2]);
+}

@@ -7,7 +7,7 @@ use crate::holds::{EVENTS, events, first_day, registered};
 use crate::support::*;
 
 /// Events 1 and 2 are in their grace, and 3 and 4 are of today.
-async fn in_grace() -> (TestDb, Engine) {
+pub async fn in_grace() -> (TestDb, Engine) {
     let db = database(EVENTS).await;
     let family = events().retire(true).grace("7 days".parse().unwrap());
     let engine = Engine::new(db.pool(), vec![family], Settings::default()).unwrap();

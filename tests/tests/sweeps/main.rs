@@ -1,5 +1,6 @@
 //! The sweeper, declared sweeps and the outbox.
 
+mod by_hand;
 mod cascades;
 mod clock;
 mod daemon;

@@ -8,7 +8,7 @@ use crate::catalog::Partition;
 use crate::db::{Commit, StepResult, Stop, convert_ddl, ddl};
 use crate::model::{Error, Happening, Moment, Problem, Range, Result, TableName};
 use crate::provision::Context;
-use crate::registry::{families, history};
+use crate::registry::{buckets, families, history};
 
 /// About what a server inserts into a table with a few indexes.
 const ROWS_PER_MILLISECOND: u128 = 100;
@@ -82,6 +82,10 @@ impl Converter<'_> {
     pub(super) async fn leave_registry(&self) -> Result<()> {
         let Context { session, table, settings, .. } = self.cx;
         let Some(family) = families::among(session, &[table.oid]).await?.remove(&table.oid) else { return Ok(()) };
+        if let Some(detached) = buckets::find_detached_by_hand(session, &[table.oid]).await? {
+            let found = format!("{detached} was detached by someone else, and its rows would be left behind");
+            return Err(Error::refused(found, "first attach it again, or drop it"));
+        }
         if families::forget(session, &family).await? > 0 {
             let found = "a partition is detached for its grace, and its rows would be left behind";
             return Err(Error::refused(found, "first `pgretire restore` it, and release that hold"));

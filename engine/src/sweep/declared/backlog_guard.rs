@@ -23,6 +23,8 @@ impl SweepBacklog {
 impl Guard for SweepBacklog {
     async fn check(&self, db: &Client, bucket: &Bucket) -> Result<Verdict, BoxError> {
         let (parent, partition) = (bucket.parent.to_string(), bucket.table.to_string());
+        // The sweep's own zone, and not the family's.
+        db.batch_execute("SET LOCAL TimeZone = 'UTC'").await?;
         for sweep in &self.0 {
             let tables = [&sweep.table, &parent, &partition].map(|name| (name as _, Type::TEXT));
             let Some(swept) = db.query_typed_opt(sql!("sweep/table_reaches"), &tables).await? else { continue };

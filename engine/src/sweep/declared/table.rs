@@ -61,6 +61,10 @@ impl Table {
         })
     }
 
+    pub(super) async fn has_cascades(&self, db: &ClientWrapper) -> Result<bool> {
+        Ok(!query(db, sql!("sweep/cascades_list"), &[&self.oid]).await?.is_empty())
+    }
+
     /// A foreign key would change a family's rows whatever its retention.
     pub(super) async fn refuse_cascades(&self, db: &ClientWrapper, families: &ConfiguredFamilies) -> Result<()> {
         let reached = query(db, sql!("sweep/cascades_list"), &[&self.oid]).await?;
