@@ -2,11 +2,8 @@
 
 use pgretire_tests::{DAILY, RECENT, Sql};
 
+use crate::manual::page::Page;
 use crate::{daily, migrated};
-
-fn sql_blocks() -> Vec<&'static str> {
-    include_str!("../../../docs/operations.md").split("```").filter_map(|block| block.strip_prefix("sql\n")).collect()
-}
 
 #[tokio::test]
 async fn status_gives_each_family_a_line_of_80_columns_with_trouble_first() {
@@ -70,7 +67,8 @@ async fn the_history_says_what_happened_when_and_by_whom_and_a_read_only_role_se
 
     let role = format!("{}_viewer", site.name());
     site.superuser().await.run(&format!("CREATE ROLE {role} LOGIN")).await;
-    site.run(&sql_blocks()[0].replace("monitoring", &role)).await;
+    let manual = Page::read("docs/monitoring.md");
+    site.run(&manual.block_with("GRANT").replace("monitoring", &role)).await;
     let viewer = site.connect_as(&role).await;
     assert_eq!(viewer.column::<String>("SELECT event FROM pgretire.history ORDER BY id").await, expected);
     assert_eq!(
@@ -79,7 +77,7 @@ async fn the_history_says_what_happened_when_and_by_whom_and_a_read_only_role_se
     );
     let healthy = "SELECT partitions = 7 AND due_at > now() AND covered_until > now() AND trouble IS NULL FROM pgretire.family_status";
     assert!(viewer.value::<bool>(healthy).await);
-    viewer.run(sql_blocks()[1]).await;
+    viewer.run(&manual.block_with("WHERE due_at")).await;
     assert!(viewer.error("DELETE FROM pgretire.history").await.contains("permission denied"));
 }
 
@@ -102,7 +100,7 @@ async fn forgetting_a_family_and_uninstalling_leave_the_tables_as_they_are() {
     assert_eq!(site.value::<i64>("SELECT count(*) FROM pgretire.bucket_status").await, 0);
     site.pgretire("history t").await.exits(0).says(&["forgotten"]).says(&["detached", "t_m40"]);
 
-    site.run(sql_blocks()[2]).await;
+    site.run(&Page::read("docs/operations.md").block_with("DROP SCHEMA")).await;
     site.run("INSERT INTO t VALUES (1, now()); INSERT INTO t_m40 VALUES (1, day(-40))").await;
     assert_eq!(site.days("t").await, RECENT);
 }

@@ -1,12 +1,13 @@
 //! Taking over a table that the real pg_partman made.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 
 use pgretire_tests::traffic::Load;
-use pgretire_tests::{Deployment, Options, Ran, Sql, TestDb, binaries_with_extension, binary, without_pg_environment};
+use pgretire_tests::{Deployment, Options, Sql, TestDb, binaries_with_extension};
 
 use crate::init::{assert_has, init, section};
+use crate::manual::page::Page;
+use crate::manual::reader::Reader;
 
 const CONFIG: &str =
     "[families.events]\ntable = 'public.events'\ninterval = 'week'\nretention = '90 days'\nretire = true\n";
@@ -95,28 +96,26 @@ async fn a_plan_warns_for_as_long_as_pg_partman_manages_the_table() {
 
 #[tokio::test]
 async fn the_commands_of_the_guide_take_a_table_over() {
-    let site = made_by_pg_partman().await;
-    site.run("UPDATE partman.part_config SET retention = '90 days', retention_keep_table = false").await;
-    let guide = include_str!("../../../docs/pg-partman.md");
-    let script: String = guide.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect();
-    std::os::unix::fs::symlink(binary(), site.folder().join("pgretire")).unwrap();
-    let psql = site.server().binaries().program("psql");
-    let path = format!("{}:{}:/usr/bin:/bin", site.folder().display(), psql.parent().unwrap().display());
-    let mut shell = without_pg_environment(Command::new("bash"));
-    shell
-        .args(["-euo", "pipefail", "-c", &script])
-        .current_dir(site.folder())
-        .env("PATH", path)
-        .env("DATABASE_URL", site.url());
-    Ran::of(shell).await.exits(0);
+    let site = Deployment::on(server_in("UTC").await).await;
+    let kind = install(&site).await("daily", "1 day");
+    site.run(&format!(
+        "CREATE TABLE events (id int NOT NULL, at timestamptz NOT NULL) PARTITION BY RANGE (at);
+         SELECT partman.create_parent('public.events', 'at', {kind}, p_start_partition => day(-90)::text);
+         UPDATE partman.part_config SET retention = '30 days', retention_keep_table = false;
+         INSERT INTO events SELECT n, day(n) FROM generate_series(-90, 0) n"
+    ))
+    .await;
+    let guide = Page::read("docs/pg-partman.md");
+    let drift = Reader::at(&site).await.follow(&guide).await;
+    assert!(drift.is_empty(), "\n{}", drift.join("\n"));
 
-    assert!((90..=98).contains(&site.value::<Vec<i32>>(ROWS).await.len()));
+    assert_eq!(site.value::<Vec<i32>>(ROWS).await, Vec::from_iter(-30..=0));
     let moved = "SELECT ARRAY[(SELECT count(*) FROM partman.part_config), (SELECT count(*) FROM part_config_saved)]";
     assert_eq!(site.value::<Vec<i64>>(moved).await, [0, 1]);
 
-    let way_back = guide.split("```").find_map(|block| block.strip_prefix("sql\n")).unwrap();
-    site.run(&format!("{way_back} UPDATE partman.part_config SET premake = 8; SELECT partman.run_maintenance()")).await;
-    assert!(site.days("events").await.last() > Some(&42));
+    site.run(&guide.block_with("INSERT INTO partman.part_config")).await;
+    site.run("UPDATE partman.part_config SET premake = 8; SELECT partman.run_maintenance()").await;
+    assert!(site.days("events").await.last() > Some(&6));
 }
 
 /// The column's type, pg_partman's `epoch`, and the key of the instant `at`.

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+practice_family
+pgretire run --once
