@@ -1,2 +1,2 @@
 # shellcheck shell=bash
-practice_family
+practice_table
