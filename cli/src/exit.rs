@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::config::Mistakes;
 
-/// The exit codes, as `--help` and `docs/operations.md` list them.
+/// The exit codes, as `--help` and `docs/commands.md` list them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,

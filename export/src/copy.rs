@@ -10,12 +10,13 @@ use futures_util::{TryStreamExt, try_join};
 use pgretire::{Error, ExportSource, Ident, Result};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Sender, UnboundedReceiver, UnboundedSender, channel, unbounded_channel};
+use tokio::task::JoinSet;
 use tokio_postgres::{Client, CopyOutStream};
 
 use crate::column::{Column, Form};
 use crate::file::{CHUNK_BYTES, Chunk, Writer};
 use crate::manifest::DataFile;
-use crate::{Store, blocking};
+use crate::{Store, blocking, panicked};
 
 /// What a binary `COPY` begins and ends with.
 pub(crate) const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -51,7 +52,11 @@ impl Store {
             Ok(files)
         };
         let encode = blocking(move || encode(writer, full, &send_empty, &send_file));
-        let ((), misfits, files) = try_join!(rows.read(send_full, empty), encode, store)?;
+        // As a task, it runs on the thread that drives the connection, and no other is woken for every packet.
+        let mut reader = JoinSet::new();
+        reader.spawn(rows.read(send_full, empty));
+        let read = async { reader.join_next().await.and_then(Result::ok).ok_or_else(panicked)? };
+        let ((), misfits, files) = try_join!(read, encode, store)?;
         Ok((files, misfits))
     }
 }

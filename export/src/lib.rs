@@ -45,6 +45,10 @@ pub use store::Store;
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> pgretire::Result<T> + Send + 'static,
 ) -> pgretire::Result<T> {
-    // A panic's message could quote a value.
-    tokio::task::spawn_blocking(work).await.map_err(|_| pgretire::Error::Failed("the work panicked".to_owned()))?
+    tokio::task::spawn_blocking(work).await.map_err(|_| panicked())?
+}
+
+/// A panic's own message could quote a value.
+fn panicked() -> pgretire::Error {
+    pgretire::Error::Failed("the work panicked".to_owned())
 }

@@ -113,22 +113,33 @@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_has
 SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
-    changed batch.batches := batch.lock_unfinished(batch_id);
     given_count integer := greatest(cardinality(lines), cardinality(successes), cardinality(results), 0);
+    changed batch.batches;
     stored integer := 0;
-    succeeded integer := 0;
+    stored_now integer;
+    succeeded integer;
 BEGIN
+    IF array_ndims(successes) > 1 THEN
+        PERFORM batch.refuse('request_not_pending');
+    END IF;
+    succeeded := coalesce(cardinality(array_positions(successes, true)), 0);
+    -- This locks the batch too. If an answer is refused, so are these counts.
+    UPDATE batch.batches b SET succeeded = b.succeeded + succeeded, failed = b.failed + given_count - succeeded
+    WHERE b.id = batch_id AND b.deleted_at IS NULL AND b.counts_frozen_at IS NULL RETURNING b.* INTO changed;
+    IF NOT FOUND THEN
+        PERFORM batch.lock_unfinished(batch_id);
+        -- It did not refuse, so the batch was retried or undeleted just now.
+        RETURN batch.store_answers(batch_id, lease, lines, successes, results);
+    END IF;
     -- A row that someone updates meanwhile is missed. That is rare, so only a second try locks the rows first.
     FOR try IN 1..2 LOOP
-        WITH answered AS (
-            UPDATE batch.requests r SET succeeded = given.succeeded, result = given.result, lease_id = NULL
-            FROM unnest(lines, successes, results) given (line, succeeded, result)
-            WHERE r.ctid = (SELECT p.ctid FROM batch.requests p WHERE p.batch_id = batch_id AND p.line = given.line)
-              AND CASE WHEN lease IS NULL THEN r.succeeded IS NULL ELSE r.lease_id = lease END
-              AND given.succeeded IS NOT NULL AND given.result IS NOT NULL
-            RETURNING r.succeeded
-        )
-        SELECT stored + count(*), succeeded + count(*) FILTER (WHERE a.succeeded) INTO stored, succeeded FROM answered a;
+        UPDATE batch.requests r SET succeeded = given.succeeded, result = given.result, lease_id = NULL
+        FROM (SELECT unnest(lines), unnest(successes), unnest(results)) given (line, succeeded, result)
+        WHERE r.ctid = (SELECT p.ctid FROM batch.requests p WHERE p.batch_id = batch_id AND p.line = given.line)
+          AND CASE WHEN lease IS NULL THEN r.succeeded IS NULL ELSE r.lease_id = lease END
+          AND given.succeeded IS NOT NULL AND given.result IS NOT NULL;
+        GET DIAGNOSTICS stored_now = ROW_COUNT;
+        stored := stored + stored_now;
         EXIT WHEN stored = given_count OR try = 2;
         PERFORM batch.lock_requests(batch_id, lines);
     END LOOP;
@@ -139,8 +150,6 @@ BEGIN
         FROM unnest(lines, successes, results) given (line, succeeded, result)
         WHERE given.succeeded IS NOT NULL AND given.result IS NOT NULL;
     END IF;
-    UPDATE batch.batches b SET succeeded = b.succeeded + succeeded, failed = b.failed + stored - succeeded
-    WHERE b.id = batch_id RETURNING b.* INTO changed;
     RETURN changed;
 END $$;
 
