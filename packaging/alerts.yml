@@ -1,7 +1,8 @@
 # Prometheus alert rules for `pgretire run --listen`, scraped as job "pgretire".
 #
 # Replicas each report on the families that they have looked at, so the family rules take the best
-# replica's word. One that cannot tell reports NaN. They assume one database to the job: for a fleet, add its label to each `by`.
+# replica's word. One that cannot tell reports NaN. They assume one database to the job:
+# for a fleet, add its label to each `by`.
 groups:
   - name: pgretire
     rules:
