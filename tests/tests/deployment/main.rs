@@ -1,25 +1,37 @@
 //! What `packaging/` and `docs/deployment.md` tell an operator is true of the program.
 
+mod dashboard;
+mod kubernetes;
+mod listener;
+mod prometheus;
+
 use std::fs;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
 
 use pgretire::{Engine, Schema, Settings};
 use pgretire_tests::traffic::{Shape, family};
 use pgretire_tests::{DEADLINE, Sql, TestDb, eventually, pgretire, pool};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 
-const ALERTS: &str = include_str!("../../../packaging/alerts.yml");
-const CONFIG: &str = include_str!("../../../packaging/pgretire.toml");
-const UNIT: &str = include_str!("../../../packaging/pgretire.service");
-const MANUAL: &str = include_str!("../../../docs/deployment.md");
+use crate::listener::Listener;
 
-async fn scrape(address: &str) -> String {
-    let mut stream = TcpStream::connect(address).await.unwrap();
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
-    let mut page = String::new();
-    stream.read_to_string(&mut page).await.unwrap();
-    page
+const MANUAL: &str = "docs/deployment.md";
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(in_repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+#[test]
+fn the_manual_lists_every_alert() {
+    let (manual, rules) = (read(MANUAL), read("packaging/alerts.yml"));
+    let listed: Vec<_> =
+        manual.lines().filter_map(|line| line.strip_prefix("| `Pgretire")?.split('`').next()).collect();
+    let defined: Vec<_> = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: Pgretire")).collect();
+    assert!(!defined.is_empty());
+    assert_eq!(listed, defined);
 }
 
 #[tokio::test]
@@ -30,29 +42,24 @@ async fn the_units_command_on_the_example_config_serves_every_metric_that_an_ale
         "CREATE TABLE events (at date, state text) PARTITION BY RANGE (at); CREATE TABLE users (id int PRIMARY KEY)",
     )
     .await;
-    let uncommented = CONFIG.replace("\n#", "\n");
+    let uncommented = read("packaging/pgretire.toml").replace("\n#", "\n");
     let config = tempfile::NamedTempFile::new().unwrap();
     fs::write(&config, uncommented + "[sweeps.users]\ntable = 'users'\nwhere = 'id < 0'\nenabled = true\n").unwrap();
 
-    let arguments = UNIT.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/bin/pgretire ")).unwrap();
+    let unit = read("packaging/pgretire.service");
+    let arguments = unit.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/bin/pgretire ")).unwrap();
     let mut command = pgretire();
     command.args(arguments.replace("${LISTEN}", "127.0.0.1:0").split(' '));
-    command.env("PGRETIRE_CONFIG", config.path()).env("DATABASE_URL", db.url()).stderr(Stdio::piped());
-    let mut daemon = tokio::process::Command::from(command).kill_on_drop(true).spawn().unwrap();
-    let mut log = BufReader::new(daemon.stderr.take().unwrap()).lines();
-    let address = loop {
-        let line = log.next_line().await.unwrap().expect("the daemon logs its address");
-        if let Some((_, rest)) = line.split_once("127.0.0.1:") {
-            break format!("127.0.0.1:{}", rest.chars().take_while(char::is_ascii_digit).collect::<String>());
-        }
-    };
+    command.env("PGRETIRE_CONFIG", config.path()).env("DATABASE_URL", db.url());
+    let daemon = Listener::start(command, "serving").await;
 
-    let words = ALERTS.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    let alerts = read("packaging/alerts.yml");
+    let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
     let metrics: Vec<_> = words.filter(|word| word.starts_with("pgretire_")).collect();
     assert!(!metrics.is_empty());
     for metric in metrics {
         let is_sample = |line: &str| line.split(['{', ' ']).next() == Some(metric);
-        eventually(metric, async || scrape(&address).await.lines().any(is_sample)).await;
+        eventually(metric, async || daemon.get("/metrics").await.body.lines().any(is_sample)).await;
     }
 }
 
@@ -69,7 +76,7 @@ async fn the_documented_grants_are_enough_for_an_application() {
                        pgretire.enqueue('queue', 'key', 'item')";
     assert!(app.error(work).await.contains("permission denied"));
 
-    let grants: String = MANUAL.lines().filter(|line| line.starts_with("GRANT")).collect();
+    let grants: String = read(MANUAL).lines().filter(|line| line.starts_with("GRANT")).collect();
     db.run(&grants.replace("TO app", &format!("TO {role}"))).await;
     app.run(work).await;
     assert!(app.error("TABLE pgretire.buckets").await.contains("permission denied"));
