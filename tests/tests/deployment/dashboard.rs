@@ -99,8 +99,9 @@ async fn start_daemon(site: &Deployment) -> Listener {
 
 /// A counter exists only after its first event, so each kind of event has to happen.
 async fn stall_a_reader_and_let_the_work_finish(site: &Deployment, prometheus: &Prometheus) {
-    let hangs =
-        "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
+    let hangs = "SELECT count(*) > 0 FROM pg_stat_activity JOIN pg_locks USING (pid)
+                 WHERE wait_event = 'PgSleep' AND datname = current_database()
+                   AND relation = 't_m40'::regclass AND mode = 'AccessExclusiveLock'";
     site.wait_until(hangs).await;
     site.run("TABLE t_m40").await;
     let finished = "pgretire_exports_deleted_total and on () pgretire_sweep_rows_total == 7
