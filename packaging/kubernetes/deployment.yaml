@@ -33,7 +33,7 @@ spec:
           configMap: { name: pgretire }
       initContainers:
         - name: migrate
-          image: pgretire:0.2.0
+          image: pgretire:0.1.0
           args: [migrate]
           env:
             - { name: PGRETIRE_CONFIG, value: /etc/pgretire/pgretire.toml }
@@ -50,7 +50,7 @@ spec:
             capabilities: { drop: [ALL] }
       containers:
         - name: pgretire
-          image: pgretire:0.2.0
+          image: pgretire:0.1.0
           args: [run, --json, --listen, "0.0.0.0:9188"]
           env:
             - { name: PGRETIRE_CONFIG, value: /etc/pgretire/pgretire.toml }
