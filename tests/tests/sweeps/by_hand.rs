@@ -1,10 +1,10 @@
 //! Partitions that an operator has detached or taken away.
 
 use pgretire::{Engine, FamilySpec, Interval, Settings, SqlGuard};
-use pgretire_tests::DEADLINE;
+use pgretire_tests::{DEADLINE, eventually};
 
 use crate::grace::in_grace;
-use crate::holds::{EVENTS, registered};
+use crate::holds::{EVENTS, events, registered};
 use crate::support::*;
 
 #[tokio::test]
@@ -25,12 +25,26 @@ async fn a_condition_that_reads_a_table_deletes_nothing_while_a_partition_of_it_
 
 #[tokio::test]
 async fn a_guard_that_reads_a_table_lets_nothing_go_while_a_partition_of_it_is_detached_by_hand() {
+    guard_waits_for_the_first_day(false).await;
+}
+
+#[tokio::test]
+async fn a_guard_waits_too_if_that_partition_was_fenced_first() {
+    guard_waits_for_the_first_day(true).await;
+}
+
+async fn guard_waits_for_the_first_day(fenced: bool) {
     let db = database(&format!(
         "{EVENTS} CREATE TABLE orders (id bigint, at timestamptz) PARTITION BY RANGE (at);
          CREATE TABLE old_orders PARTITION OF orders FOR VALUES FROM ('2020-01-01Z') TO ('2020-01-02Z')"
     ))
     .await;
     registered(&db).await;
+    if fenced {
+        let engine = Engine::new(db.pool(), vec![events().retire(true)], Settings::default()).unwrap();
+        let is_fenced = "SELECT state = 'retiring' FROM pgretire.buckets WHERE table_name = 'day1'";
+        eventually("the fence", async || engine.step().await.is_ok() && db.value(is_fenced).await).await;
+    }
     db.run("ALTER TABLE events DETACH PARTITION day1").await;
     let orders = FamilySpec::new("orders", "orders", Interval::Day, "1 day".parse().unwrap())
         .retire(true)
