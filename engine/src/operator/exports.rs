@@ -22,7 +22,7 @@ impl Inspection<'_> {
                 let found = format!("the deletion of the expired export {location} has begun, so it may be incomplete");
                 Problem::new(
                     found,
-                    "`pgretire run` finishes that unless a hold keeps it; `pgretire exports --verify` checks it",
+                    "`pgretire run` finishes that unless a hold keeps it; it is whole only if `pgretire exports` still lists it",
                 )
             }));
         }

@@ -6,7 +6,7 @@ use tokio_postgres::Row;
 
 use super::{LiveBucket, Stage, Trouble};
 use crate::catalog::Partition;
-use crate::db::{Session, bounds_in};
+use crate::db::{Session, bounds_in, name_in};
 use crate::model::{
     Bounds, BucketRecord, BucketState, Clock, FamilySpec, Fate, Moment, Result, Rule, Shortened, TableName,
 };
@@ -207,5 +207,6 @@ pub(crate) async fn find_detached_by_hand(session: &Session, parents: &[u32]) ->
     if parents.is_empty() || session.row("SELECT to_regclass('pgretire.buckets') IS NULL", &[]).await?.get(0) {
         return Ok(None);
     }
-    Ok(session.rows(sql!("bucket_find_detached"), &[&parents]).await?.pop().map(|row| row.get(0)))
+    let hidden = session.rows(sql!("partition_list_hidden"), &[&parents]).await?;
+    Ok(hidden.iter().find(|row| !row.get::<_, bool>("retiring")).map(|row| name_in(row).label()))
 }

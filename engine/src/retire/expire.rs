@@ -25,7 +25,11 @@ pub(crate) async fn delete_expired(cx: Context<'_>, exporter: &dyn Exporter, del
     exports::promise(session, cx.spec).await?;
     while deleted.len() < MOST {
         // The files go inside the transaction, so that a hold is either seen or placed after they have gone.
-        session.run("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '30s'").await?;
+        session
+            .run(
+                "BEGIN; SET LOCAL synchronous_commit TO DEFAULT; SET LOCAL idle_in_transaction_session_timeout = '30s'",
+            )
+            .await?;
         let expired = exports::lock_expired(session, cx.spec, &cx.table.name, &failed, &cx.settings.clock).await?;
         let Some(Expired { id, key, bucket, deletion_began }) = expired else {
             session.run("COMMIT").await?;

@@ -3,7 +3,7 @@
 
 DROP FUNCTION batch.empty_batch, batch.empty_file;
 
--- The table of a week, if that exists and its parent does not show it. Attaching it would bring its rows back,
+-- A table that has held a week's rows, if it exists and its parent does not show it. Attaching it would bring them back,
 -- also after its bucket was closed. An OID may be another table's after a restore, so the columns must fit too.
 CREATE FUNCTION batch.detached_table(family text, instant timestamptz) RETURNS regclass
 LANGUAGE plpgsql VOLATILE AS $$
@@ -15,12 +15,11 @@ BEGIN
         SELECT c.oid, EXISTS (
             SELECT FROM pg_catalog.pg_inherits i WHERE i.inhrelid = c.oid AND i.inhparent = f.parent AND NOT i.inhdetachpending
         ) AS attached
-        FROM (SELECT * FROM pgretire.buckets b WHERE b.family = family AND b.lower_bound <= instant AND b.upper_bound > instant
-              ORDER BY b.state = 'retired', b.id DESC LIMIT 1) b
-        JOIN pgretire.families f ON f.name = b.family
+        FROM pgretire.buckets b JOIN pgretire.families f ON f.name = b.family
         JOIN pg_catalog.pg_class c
           ON c.oid = ANY (ARRAY[b.relation, b.last_oid, pgretire.table_named(b.table_schema, b.table_name)]::oid[])
-        WHERE (b.state <> 'retired' OR b.fate <> 'dropped') AND c.relkind IN ('r', 'p') AND EXISTS (
+        WHERE b.family = family AND b.lower_bound <= instant AND b.upper_bound > instant
+          AND (b.state <> 'retired' OR b.fate <> 'dropped') AND c.relkind IN ('r', 'p') AND EXISTS (
             SELECT FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attname IN ('uploaded_at', 'archive_bucket'))
     LOOP
         IF NOT week.attached THEN

@@ -163,3 +163,17 @@ async fn an_export_whose_deletion_was_cut_short_is_not_shown_as_kept() {
     drain(&operator).await;
     assert_eq!((site.exported().await, site.column::<String>(states).await), (vec![], vec![]));
 }
+
+#[tokio::test]
+async fn the_record_that_a_deletion_has_begun_is_committed_durably() {
+    let (site, engine) = exported().await;
+    site.run(
+        "CREATE TABLE commits (mode text);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN INSERT INTO public.commits VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$;
+         CREATE TRIGGER note AFTER UPDATE OF deletion_began ON pgretire.exports FOR EACH ROW EXECUTE FUNCTION note()",
+    )
+    .await;
+    pass_days(&site, &engine, 7).await;
+    assert_eq!(site.column::<String>("TABLE commits").await, ["on", "on"]);
+}

@@ -358,3 +358,16 @@ async fn a_week_that_is_detached_while_its_erasure_waits_for_the_parent_is_not_t
         assert_eq!((service.count(&table).await, service.counts("ada").await), (3, (1, 1)));
     }
 }
+
+#[tokio::test]
+async fn an_erasure_waits_for_a_week_that_was_set_aside_and_created_again() {
+    for (family, parent, kind) in FIRST_WEEKS {
+        let service = service_with_deletions().await;
+        let table = service.detach_by_hand(family, parent).await;
+        service.db.run(&format!("ALTER TABLE batch.{table} RENAME TO aside")).await;
+        service.go_to(start()).await;
+        assert_eq!((service.count(&table).await, service.sweep(kind).await.done), (0, 0));
+        service.db.run("DROP TABLE batch.aside").await;
+        assert_eq!(service.sweep(kind).await.done, 1);
+    }
+}

@@ -1,6 +1,6 @@
 //! What a user has deleted gets into no export.
 
-use pgretire::{Engine, Settings};
+use pgretire::{Engine, Period, Settings};
 use pgretire_export::Store;
 use pgretire_tests::{DEADLINE, changed};
 
@@ -29,4 +29,29 @@ async fn a_week_is_exported_only_once_its_deleted_files_and_batches_are_erased()
     assert_eq!(engine.run_once(DEADLINE, |_| {}).await.unwrap().exported, 2);
     let rows: Vec<_> = store.exports(None).await.unwrap().exports.iter().map(|export| export.rows).collect();
     assert_eq!(rows, [LINES.len() as u64; 2]);
+}
+
+#[tokio::test]
+async fn a_hold_on_the_week_of_its_creation_keeps_the_export_of_a_batch_that_was_archived_later() {
+    let (service, folder) = (Service::new().await, tempfile::tempdir().unwrap());
+    let batch = service.finished().await;
+    service.go_to(due(0)).await;
+    service.retire(&[ARCHIVE]).await;
+    assert_eq!(service.archive(batch).await.archive_bucket, Some(week(1)));
+    let store = Store::open(folder.path().to_str().unwrap()).unwrap();
+    let archive = service.batches.specs().into_iter().find(|spec| spec.name() == ARCHIVE).unwrap();
+    let spec = archive.export(store.clone()).export_retention(Period::days(31).unwrap()).retire(true).brake(false);
+    let settings = changed(Settings::default(), |it| it.clock = service.config.clock.clone());
+    let engine = Engine::new(service.db.pool(), vec![spec], settings).unwrap();
+    let exports_at = async |instant| {
+        service.set_clock(instant);
+        engine.run_once(DEADLINE, |_| {}).await.unwrap();
+        store.exports(None).await.unwrap().exports.len()
+    };
+    assert_eq!(exports_at(due(1)).await, 1);
+
+    let (hold, expired) = (service.hold(Some(ARCHIVE), bounds(0)).await, due(1) + time::Duration::days(2));
+    assert_eq!(exports_at(expired).await, 1);
+    service.release(hold).await;
+    assert_eq!(exports_at(expired).await, 0);
 }

@@ -69,3 +69,32 @@ async fn a_table_that_was_taken_away_during_its_grace_is_not_swept() {
         assert_eq!((ids(&db, name).await, rows(&db, "day2").await), (vec![1], 0));
     }
 }
+
+#[tokio::test]
+async fn a_detached_default_partition_stops_a_condition_that_reads_its_table_until_it_is_renamed() {
+    let db = database(&format!("{EVENTS} {} CREATE TABLE rest PARTITION OF events DEFAULT", table("users", 3))).await;
+    db.run("INSERT INTO events VALUES (3, '2010-01-01Z')").await;
+    registered(&db).await;
+    db.run("ALTER TABLE events DETACH PARTITION rest").await;
+    registered(&db).await;
+    let sweeper =
+        || sweeper(&db, [declared("users", "NOT EXISTS (SELECT FROM events WHERE id = users.id)")], &settings(10));
+    let cause = tally(&sweeper()).await.cause;
+    assert_eq!(ids(&db, "users").await, [1, 2, 3]);
+    assert!(cause.unwrap().contains("rest is out of sight"));
+
+    db.run("ALTER TABLE rest RENAME TO mine").await;
+    tally(&sweeper()).await;
+    assert_eq!(ids(&db, "users").await, [1, 2]);
+}
+
+#[tokio::test]
+async fn a_pending_detach_does_not_stop_a_cascading_sweep_of_its_own_table() {
+    let db = database(&format!(
+        "{EVENTS} CREATE TABLE notes (id bigint, at timestamptz, FOREIGN KEY (id, at) REFERENCES events ON DELETE CASCADE)"
+    ))
+    .await;
+    db.leave_detach_pending("events", "day1").await;
+    assert!(run_once(&sweeper(&db, [declared("events", "true")], &settings(10))).await.succeeded());
+    assert_eq!((rows(&db, "day1").await, rows(&db, "day2").await), (1, 0));
+}

@@ -14,7 +14,8 @@ pub(super) struct Hidden {
     pub(super) name: TableName,
     /// pgretire hid it, not an operator.
     pub(super) retiring: bool,
-    pending: bool,
+    /// It has a foreign key, whose checks miss its rows while its detach is pending.
+    escapes_keys: bool,
 }
 
 impl Hidden {
@@ -22,12 +23,12 @@ impl Hidden {
         if tables.is_empty() {
             return Ok(Vec::new());
         }
-        let rows = query(db, sql!("sweep/hidden_list"), &[&tables]).await?;
+        let rows = query(db, sql!("partition_list_hidden"), &[&tables]).await?;
         let hidden = rows.iter().map(|row| Self {
             oid: row.get("oid"),
             name: TableName::new(row.get::<_, &str>("schema"), row.get::<_, &str>("name")),
             retiring: row.get("retiring"),
-            pending: row.get("pending"),
+            escapes_keys: row.get("pending") && row.get("has_keys"),
         });
         Ok(hidden.collect())
     }
@@ -38,7 +39,7 @@ impl Hidden {
         let locks = &query(db, sql!("sweep/locks_list"), &[]).await?[0];
         let queried = Self::below(db, &locks.get::<_, Vec<u32>>("queried")).await?;
         let mut checked = Self::below(db, &locks.get::<_, Vec<u32>>("checked")).await?;
-        checked.retain(|hidden| hidden.pending);
+        checked.retain(|hidden| hidden.escapes_keys);
         Ok((queried, checked))
     }
 

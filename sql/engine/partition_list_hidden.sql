@@ -1,0 +1,25 @@
+-- The partitions below the tables $1 whose rows are out of sight and may come back: those with a pending detach, and
+-- a family's live buckets and DEFAULT partition if they are detached. New columns are read as JSON, so that
+-- this works before `migrate`.
+WITH families AS MATERIALIZED (
+    SELECT f.name, f.parent::oid, to_jsonb(f) -> 'default_partition' AS default_partition FROM pgretire.families f
+    WHERE EXISTS (SELECT 1 FROM pg_partition_ancestors(f.parent) WHERE relid::oid = ANY ($1))
+), hidden (relation, pending) AS (
+    SELECT inhrelid, true FROM pg_inherits
+    WHERE inhdetachpending AND EXISTS (SELECT 1 FROM pg_partition_ancestors(inhparent) WHERE relid::oid = ANY ($1))
+    UNION ALL
+    SELECT b.relation::oid, false FROM families f JOIN pgretire.buckets b ON b.family = f.name
+    WHERE b.state <> 'retired' AND NOT (SELECT relispartition FROM pg_class WHERE oid = b.relation)
+    UNION ALL
+    SELECT c.oid, false FROM families f JOIN pg_class c ON c.relname = (f.default_partition ->> 1)::name
+    WHERE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = f.default_partition ->> 0) AND NOT c.relispartition
+)
+SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name, h.pending,
+       EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f') AS has_keys,
+       -- With no stage or under another name, it is someone else's.
+       EXISTS (SELECT 1 FROM pgretire.buckets b JOIN pgretire.bucket_notes notes ON notes.bucket_id = b.id
+               WHERE b.state = 'retiring' AND b.relation::oid = h.relation
+                 AND (h.pending OR (b.table_schema, b.table_name) = (n.nspname, c.relname))
+                 AND to_jsonb(notes) -> 'stage' IS DISTINCT FROM 'null') AS retiring
+FROM hidden h JOIN pg_class c ON c.oid = h.relation JOIN pg_namespace n ON n.oid = c.relnamespace
+ORDER BY c.oid
