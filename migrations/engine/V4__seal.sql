@@ -58,8 +58,8 @@ CREATE INDEX buckets_not_dropped ON pgretire.buckets (family) WHERE fate <> 'dro
 ALTER TABLE pgretire.families
     ADD COLUMN parent_schema text,
     ADD COLUMN parent_name text,
-    -- The schema and name of the last DEFAULT partition that it had. Once that is detached, nothing else tells.
-    ADD COLUMN default_partition text[],
+    -- The schema and name of its DEFAULT partition, and of earlier ones that stand detached. Nothing else tells of those.
+    ADD COLUMN default_partitions jsonb NOT NULL DEFAULT '[]',
     -- What protects the family's buckets. Engines only add to this; `pgretire shorten` replaces it.
     ADD COLUMN rules jsonb NOT NULL DEFAULT '[]',
     -- Why the brake looks at the next buckets that are due: none has gone yet, or nobody was watching.

@@ -1,9 +1,9 @@
 -- What could stop or slow the drop of each of the partitions $2 of the table $1. This locks nothing.
 SELECT found.* FROM unnest($2::oid[]) WITH ORDINALITY AS wanted (oid, position), LATERAL (
 WITH RECURSIVE tree AS (
-    SELECT wanted.oid
+    SELECT wanted.oid, false AS pending
     UNION ALL
-    SELECT i.inhrelid FROM tree, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.oid OFFSET 0) i
+    SELECT i.* FROM tree, LATERAL (SELECT inhrelid, inhdetachpending FROM pg_inherits WHERE inhparent = tree.oid OFFSET 0) i
 ), members AS MATERIALIZED (
     -- The sequences that these tables own are dropped with them.
     SELECT c.* FROM (
@@ -35,6 +35,7 @@ SELECT
                 AND EXISTS (SELECT 1 FROM pg_constraint WHERE oid = d.objid AND conparentid <> 0 OFFSET 0))
      LIMIT 1) AS dependent,
     (SELECT oid::regclass::text FROM pg_class WHERE oid IN ($1, wanted.oid) AND NOT pg_has_role(relowner, 'USAGE') LIMIT 1) AS unowned,
+    (SELECT oid::regclass::text FROM tree WHERE pending LIMIT 1) AS pending,
     EXISTS (SELECT 1 FROM members WHERE relkind = 'f') AS foreign,
     ARRAY(SELECT oid FROM members WHERE relkind = 'p') AS partitioned,
     ARRAY(SELECT confrelid FROM pg_constraint WHERE conrelid = wanted.oid AND contype = 'f') AS referenced

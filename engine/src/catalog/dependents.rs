@@ -35,7 +35,18 @@ impl Dependents {
                     )
                 }),
             };
-            Self { obstacle, partitioned: row.get("partitioned"), referenced: row.get("referenced") }
+            // No guard or export sees those rows, and the drop would take them.
+            let pending = row.get::<_, Option<&str>>("pending").map(|table| {
+                Problem::new(
+                    format!("someone left the detach of its partition {table} pending"),
+                    "run DETACH PARTITION ... FINALIZE, and then attach that table again or keep it apart",
+                )
+            });
+            Self {
+                obstacle: obstacle.or(pending),
+                partitioned: row.get("partitioned"),
+                referenced: row.get("referenced"),
+            }
         });
         Ok(dependents.collect())
     }

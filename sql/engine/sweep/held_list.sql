@@ -10,6 +10,11 @@ WITH RECURSIVE tree (relation, role) AS (
         SELECT unnest(ARRAY[parent, pgretire.table_named(parent_schema, parent_name)])::oid, 'doubtful'
         FROM pgretire.families WHERE name IN (SELECT family FROM pgretire.holds)
         UNION ALL
+        -- And a DEFAULT partition that someone has detached.
+        SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'
+        FROM pgretire.families f, jsonb_array_elements(f.default_partitions) stored
+        WHERE f.name IN (SELECT family FROM pgretire.holds)
+        UNION ALL
         SELECT b.relation::oid, CASE WHEN EXISTS (
             SELECT 1 FROM pgretire.holds h
             WHERE h.family = b.family AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound

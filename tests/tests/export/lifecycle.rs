@@ -228,3 +228,15 @@ async fn a_reader_at_the_drop_does_not_cost_a_long_export() {
     assert_eq!(drain(&engine).await.count("exporting"), 0);
     assert_eq!((site.exported().await, site.visible().await), (vec![-40], vec![]));
 }
+
+#[tokio::test]
+async fn a_bucket_stays_while_the_detach_of_a_partition_of_its_own_is_pending() {
+    let site = Site::new([]).await;
+    site.add_hashed_day().await;
+    site.run("INSERT INTO t SELECT generate_series(1, 20), day(-40)").await;
+    let leaf: String = site.value("SELECT min(tableoid::regclass::text) FROM t_m40").await;
+    site.leave_detach_pending("t_m40", &leaf).await;
+    drain(&site.exporting()).await.says(&[&leaf, "pending"]);
+    assert_eq!(site.exported().await, [0; 0]);
+    assert!(site.value::<i64>(&format!("SELECT count(*) FROM {leaf}")).await > 0);
+}

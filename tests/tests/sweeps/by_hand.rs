@@ -1,7 +1,7 @@
 //! Partitions that an operator has detached or taken away.
 
-use pgretire::{Engine, FamilySpec, Interval, Settings, SqlGuard};
-use pgretire_tests::{DEADLINE, eventually};
+use pgretire::{Bounds, Engine, FamilySpec, Interval, Settings, SqlGuard};
+use pgretire_tests::{DEADLINE, TestDb, eventually};
 
 use crate::grace::in_grace;
 use crate::holds::{EVENTS, events, registered};
@@ -12,15 +12,11 @@ async fn a_condition_that_reads_a_table_deletes_nothing_while_a_partition_of_it_
     let db = database(&format!("{EVENTS} {}", table("users", 3))).await;
     registered(&db).await;
     db.run("ALTER TABLE events DETACH PARTITION day1").await;
-    let sweeper =
-        || sweeper(&db, [declared("users", "NOT EXISTS (SELECT FROM events WHERE id = users.id)")], &settings(10));
-    let cause = tally(&sweeper()).await.cause;
-    assert_eq!(ids(&db, "users").await, [1, 2, 3]);
-    assert!(cause.unwrap().contains("day1 is out of sight"));
+    let (users, cause) = sweep_users(&db).await;
+    assert!(users == [1, 2, 3] && cause.contains("day1 is out of sight"), "{users:?} {cause}");
 
     db.run("ALTER TABLE events ATTACH PARTITION day1 FOR VALUES FROM ('2020-01-01Z') TO ('2020-01-02Z')").await;
-    tally(&sweeper()).await;
-    assert_eq!(ids(&db, "users").await, [1, 2]);
+    assert_eq!(sweep_users(&db).await.0, [1, 2]);
 }
 
 #[tokio::test]
@@ -70,22 +66,63 @@ async fn a_table_that_was_taken_away_during_its_grace_is_not_swept() {
     }
 }
 
-#[tokio::test]
-async fn a_detached_default_partition_stops_a_condition_that_reads_its_table_until_it_is_renamed() {
+/// Of the users 1 to 3, the last has its event in the DEFAULT partition `rest`.
+async fn with_default_partition() -> (TestDb, Engine) {
     let db = database(&format!("{EVENTS} {} CREATE TABLE rest PARTITION OF events DEFAULT", table("users", 3))).await;
     db.run("INSERT INTO events VALUES (3, '2010-01-01Z')").await;
-    registered(&db).await;
-    db.run("ALTER TABLE events DETACH PARTITION rest").await;
-    registered(&db).await;
-    let sweeper =
-        || sweeper(&db, [declared("users", "NOT EXISTS (SELECT FROM events WHERE id = users.id)")], &settings(10));
-    let cause = tally(&sweeper()).await.cause;
-    assert_eq!(ids(&db, "users").await, [1, 2, 3]);
-    assert!(cause.unwrap().contains("rest is out of sight"));
+    let engine = registered(&db).await;
+    (db, engine)
+}
 
-    db.run("ALTER TABLE rest RENAME TO mine").await;
-    tally(&sweeper()).await;
-    assert_eq!(ids(&db, "users").await, [1, 2]);
+/// Sweeps the users who have no event. Returns those who are left, and what stopped it.
+async fn sweep_users(db: &TestDb) -> (Vec<i64>, String) {
+    let sweep = declared("users", "NOT EXISTS (SELECT FROM events WHERE id = users.id)");
+    let cause = tally(&sweeper(db, [sweep], &settings(10))).await.cause;
+    (ids(db, "users").await, cause.unwrap_or_default())
+}
+
+#[tokio::test]
+async fn a_detached_default_partition_stops_a_condition_that_reads_its_table_until_it_is_renamed() {
+    for then in ["", "CREATE TABLE successor PARTITION OF events DEFAULT"] {
+        let (db, _) = with_default_partition().await;
+        db.run(&format!("ALTER TABLE events DETACH PARTITION rest; {then}")).await;
+        registered(&db).await;
+        let (users, cause) = sweep_users(&db).await;
+        assert!(users == [1, 2, 3] && cause.contains("rest is out of sight"), "{users:?} {cause}");
+
+        db.run("ALTER TABLE rest RENAME TO mine").await;
+        assert_eq!(sweep_users(&db).await.0, [1, 2]);
+    }
+}
+
+#[tokio::test]
+async fn a_running_engine_learns_the_new_name_of_an_attached_default_partition() {
+    let (db, engine) = with_default_partition().await;
+    engine.tick().await.unwrap();
+    db.run("ALTER TABLE rest RENAME TO others").await;
+    engine.tick().await.unwrap();
+    db.run("ALTER TABLE events DETACH PARTITION others").await;
+    assert_eq!(sweep_users(&db).await.0, [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn a_live_bucket_that_has_moved_to_another_parent_is_out_of_sight() {
+    let (db, _) = with_default_partition().await;
+    db.run(
+        "CREATE TABLE next (LIKE events) PARTITION BY RANGE (at); ALTER TABLE events DETACH PARTITION day1;
+         ALTER TABLE next ATTACH PARTITION day1 DEFAULT",
+    )
+    .await;
+    assert_eq!(sweep_users(&db).await.0, [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn a_hold_follows_a_default_partition_that_is_detached() {
+    let (db, engine) = with_default_partition().await;
+    engine.hold(Some("events"), Bounds::ALL, "case 1").await.unwrap();
+    db.run("ALTER TABLE events DETACH PARTITION rest").await;
+    run_once(&sweeper(&db, [declared("rest", "true")], &settings(10))).await;
+    assert_eq!(ids(&db, "rest").await, [3]);
 }
 
 #[tokio::test]
