@@ -54,6 +54,8 @@ FROM pgretire.bucket_notes n WHERE n.bucket_id = b.id AND n.keep_until > b.retir
 
 -- Their rows may live on, so their promises and holds still count.
 CREATE INDEX buckets_not_dropped ON pgretire.buckets (family) WHERE fate <> 'dropped';
+-- They also follow a table that is moved into another family.
+CREATE INDEX buckets_by_table ON pgretire.buckets (coalesce(relation::oid, last_oid)) WHERE fate IS DISTINCT FROM 'dropped';
 
 ALTER TABLE pgretire.families
     ADD COLUMN parent_schema text,

@@ -2,11 +2,12 @@
 SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::oid AS oid,
        coalesce($3, statement_timestamp()) AS now,
        (SELECT max(version) FROM pgretire.pgretire_migrations) AS version,
-       n.keep_until, n.grace_until, n.stage, n.approved, n.home_schema IS NOT NULL AS moved, n.trouble, n.trouble_kind, n.trouble_since,
+       greatest(n.keep_until, former.keep_until) AS keep_until,
+       n.grace_until, n.stage, n.approved, n.home_schema IS NOT NULL AS moved, n.trouble, n.trouble_kind, n.trouble_since,
        (n.rules || (SELECT rules FROM pgretire.families WHERE name = b.family))::text AS rules,
-       (SELECT h.note FROM pgretire.holds h
+       coalesce((SELECT h.note FROM pgretire.holds h
         WHERE (h.family = b.family OR h.family IS NULL) AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
-        ORDER BY h.id LIMIT 1) AS hold,
+        ORDER BY h.id LIMIT 1), former.hold) AS hold,
        b.table_schema, b.table_name, c.schema, c.name, c.is_partition, c.clause = b.bound_clause AS same_bounds,
        i.pending, i.fingerprint, e.id AS export_id, e.key AS export_key, e.stamp AS export_stamp, e.rows AS export_rows,
        (SELECT oid FROM pg_constraint WHERE conrelid = b.relation AND contypid = 0 AND conname = 'pgretire_bucket_retiring') AS seal,
@@ -25,6 +26,24 @@ FROM unnest($1::integer[]) WITH ORDINALITY AS wanted (id, position),
 -- OFFSET 0 keeps each look-up on its index, whatever the statistics say.
 LATERAL (SELECT * FROM pgretire.buckets WHERE id = wanted.id OFFSET 0) b
 CROSS JOIN LATERAL (SELECT * FROM pgretire.bucket_notes WHERE bucket_id = b.id OFFSET 0) n
+-- What other families promised and hold of the table and its partitions, before someone moved them here.
+-- After a restore a `last_oid` may be another table's, so the times must overlap too.
+CROSS JOIN LATERAL (
+    WITH RECURSIVE tree (oid) AS (
+        SELECT b.relation::oid
+        UNION ALL
+        SELECT i.inhrelid FROM tree, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.oid OFFSET 0) i
+    )
+    SELECT max((SELECT keep_until FROM pgretire.bucket_notes WHERE bucket_id = o.id)) AS keep_until,
+           min((SELECT min(h.note) FROM pgretire.holds h
+                WHERE h.family = o.family AND h.lower_bound < o.upper_bound AND o.lower_bound < h.upper_bound)) AS hold
+    FROM tree, LATERAL (
+        SELECT * FROM pgretire.buckets WHERE coalesce(relation::oid, last_oid) = tree.oid AND fate IS DISTINCT FROM 'dropped' OFFSET 0
+    ) o
+    WHERE o.family <> b.family AND (o.state <> 'retired' OR o.lower_bound < b.upper_bound AND b.lower_bound < o.upper_bound)
+      AND EXISTS (SELECT 1 FROM pg_inherits WHERE inhrelid = b.relation AND inhparent::bigint = $2::oid::bigint
+                  UNION ALL SELECT 1 WHERE n.stage IS NOT NULL)
+) former
 LEFT JOIN LATERAL (
     SELECT (SELECT nspname::text FROM pg_namespace WHERE oid = relnamespace) AS schema, relname::text AS name,
            relispartition AS is_partition, pg_get_expr(relpartbound, 0) AS clause

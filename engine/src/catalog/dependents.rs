@@ -39,7 +39,8 @@ impl Dependents {
             let pending = row.get::<_, Option<&str>>("pending").map(|table| {
                 Problem::new(
                     format!("someone left the detach of its partition {table} pending"),
-                    "run DETACH PARTITION ... FINALIZE, and then attach that table again or keep it apart",
+                    "run DETACH PARTITION ... FINALIZE, drop any constraint pgretire_bucket_retiring from that table, \
+                     and attach it again or keep it apart",
                 )
             });
             Self {

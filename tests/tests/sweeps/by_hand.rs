@@ -135,3 +135,56 @@ async fn a_pending_detach_does_not_stop_a_cascading_sweep_of_its_own_table() {
     assert!(run_once(&sweeper(&db, [declared("events", "true")], &settings(10))).await.succeeded());
     assert_eq!((rows(&db, "day1").await, rows(&db, "day2").await), (1, 0));
 }
+
+/// Moves `day1` out of the family `events` into the table `cold`, and returns a family that retires that.
+async fn move_to_cold(db: &TestDb) -> FamilySpec {
+    db.run(
+        "CREATE TABLE cold (LIKE events) PARTITION BY RANGE (at); ALTER TABLE events DETACH PARTITION day1;
+         ALTER TABLE cold ATTACH PARTITION day1 FOR VALUES FROM ('2020-01-01Z') TO ('2020-01-02Z')",
+    )
+    .await;
+    FamilySpec::new("cold", "cold", Interval::Day, "1 day".parse().unwrap()).retire(true)
+}
+
+async fn retire(db: &TestDb, family: &FamilySpec) {
+    let engine = Engine::new(db.pool(), vec![family.clone()], Settings::default()).unwrap();
+    engine.run_once(DEADLINE, |_| {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_hold_and_a_promise_follow_a_partition_into_another_family() {
+    for protection in ["a hold", "a promise", "none"] {
+        let db = database(EVENTS).await;
+        let engine = registered(&db).await;
+        match protection {
+            "a hold" => drop(engine.hold(Some("events"), Bounds::ALL, "case 1").await.unwrap()),
+            "a promise" => {
+                db.run("SELECT pgretire.keep_until('events', timestamptz '2020-01-01Z', now() + '1 day')").await
+            }
+            _ => {}
+        }
+        retire(&db, &move_to_cold(&db).await).await;
+        assert_eq!(db.value::<bool>("SELECT to_regclass('day1') IS NULL").await, protection == "none", "{protection}");
+    }
+}
+
+#[tokio::test]
+async fn a_partition_in_the_grace_of_another_family_is_not_swept_by_its_former_one() {
+    let db = database(EVENTS).await;
+    registered(&db).await;
+    retire(&db, &move_to_cold(&db).await.grace("7 days".parse().unwrap())).await;
+    assert_eq!(rows(&db, "cold").await, 0);
+    run_once(&sweeper(&db, [declared("events", "true")], &settings(10))).await;
+    assert_eq!((ids(&db, "day1").await, rows(&db, "day2").await), (vec![1], 0));
+}
+
+#[tokio::test]
+async fn a_former_default_partition_that_shows_further_down_is_not_out_of_sight() {
+    let (db, _) = with_default_partition().await;
+    db.run(
+        "ALTER TABLE events DETACH PARTITION rest; CREATE TABLE above PARTITION OF events DEFAULT PARTITION BY RANGE (at);
+         ALTER TABLE above ATTACH PARTITION rest DEFAULT; INSERT INTO users (id) VALUES (4)",
+    )
+    .await;
+    assert_eq!(sweep_users(&db).await.0, [1, 2, 3]);
+}
