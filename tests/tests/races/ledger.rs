@@ -205,7 +205,7 @@ impl Ledger {
     /// it, and no fence stands but for a grace.
     pub fn check_drained(&self, snapshot: &Snapshot, model: &impl Model, due_by: Time, now: Time) -> Result<()> {
         ensure!(snapshot.unregistered().next().is_none(), "a partition was never adopted");
-        let kept: BTreeSet<_> = model.needs().union(&self.held_before(usize::MAX)).copied().collect();
+        let kept = &model.needs() | &model.under_hold(self.held_before(usize::MAX));
         for bucket in snapshot.buckets.iter().filter(|bucket| bucket.state != State::Retired) {
             let week = bucket.week;
             let due_at = self.latest_due(week, model);

@@ -53,6 +53,11 @@ pub trait Model: Clone + 'static {
     /// The weeks that the guards have to keep.
     fn needs(&self) -> BTreeSet<Week>;
 
+    /// The weeks that stay while these are held.
+    fn under_hold(&self, held: BTreeSet<Week>) -> BTreeSet<Week> {
+        held
+    }
+
     /// The latest date that a writer was given for something in a week.
     fn promised(&self, _week: Week) -> Time {
         0

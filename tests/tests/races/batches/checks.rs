@@ -132,7 +132,7 @@ impl Inspection<'_> {
         let stranded = archived.iter().any(|row| batch.retried.contains(&row.1));
         ensure!(!stranded, "a retry left {archived:?} in the archive");
 
-        // A hold on the week of its creation does not stop the drop of a later week that it is archived in.
+        // A hold on the week of its creation may come too late for a later week that it is archived in.
         let held = batch.weeks().any(|week| self.look.held.contains(&week))
             && batch.archive.is_none_or(|week| expired == self.look.before.is_retired(week));
         self.erasure((Family::Archive, id), rows.len(), stored.erased, held)

@@ -177,6 +177,11 @@ impl Model for Service {
         unfinished.flat_map(|batch| batch.weeks().chain([self.files[&batch.file].week()])).collect()
     }
 
+    fn under_hold(&self, held: BTreeSet<Week>) -> BTreeSet<Week> {
+        let batches = self.batches.values().filter(|batch| batch.weeks().any(|week| held.contains(&week)));
+        batches.filter_map(|batch| batch.archive).chain(held.iter().copied()).collect()
+    }
+
     fn promised(&self, week: Week) -> Time {
         let expiries = self.files.values().filter(|file| file.week() == week).map(|file| file.expires_at);
         expiries.chain(self.kept_until.get(&week).copied()).max().unwrap_or_default()
