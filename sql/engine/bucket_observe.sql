@@ -27,20 +27,29 @@ FROM unnest($1::integer[]) WITH ORDINALITY AS wanted (id, position),
 LATERAL (SELECT * FROM pgretire.buckets WHERE id = wanted.id OFFSET 0) b
 CROSS JOIN LATERAL (SELECT * FROM pgretire.bucket_notes WHERE bucket_id = b.id OFFSET 0) n
 -- What other families promised and hold of the table and its partitions, before someone moved them here.
--- After a restore a `last_oid` may be another table's, so the times must overlap too.
 CROSS JOIN LATERAL (
     WITH RECURSIVE tree (oid) AS (
         SELECT b.relation::oid
         UNION ALL
         SELECT i.inhrelid FROM tree, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = tree.oid OFFSET 0) i
+    ), known (family, id, lower_bound, upper_bound) AS (
+        SELECT o.family, o.id, o.lower_bound, o.upper_bound FROM tree, LATERAL (
+            SELECT * FROM pgretire.buckets WHERE coalesce(relation::oid, last_oid) = tree.oid AND fate IS DISTINCT FROM 'dropped' OFFSET 0
+        ) o
+        -- After a restore a `last_oid` may be another table's, so the times must overlap too.
+        WHERE o.state <> 'retired' OR o.lower_bound < b.upper_bound AND b.lower_bound < o.upper_bound
+        UNION ALL
+        -- A DEFAULT partition may have rows of any time.
+        SELECT f.name, NULL, '-infinity', 'infinity' FROM pgretire.holds h,
+            LATERAL (SELECT * FROM pgretire.families WHERE name = h.family OFFSET 0) f, jsonb_array_elements(f.default_partitions) stored
+        WHERE pgretire.table_named(stored ->> 0, stored ->> 1)::oid IN (TABLE tree)
     )
     SELECT max((SELECT keep_until FROM pgretire.bucket_notes WHERE bucket_id = o.id)) AS keep_until,
            min((SELECT min(h.note) FROM pgretire.holds h
                 WHERE h.family = o.family AND h.lower_bound < o.upper_bound AND o.lower_bound < h.upper_bound)) AS hold
-    FROM tree, LATERAL (
-        SELECT * FROM pgretire.buckets WHERE coalesce(relation::oid, last_oid) = tree.oid AND fate IS DISTINCT FROM 'dropped' OFFSET 0
-    ) o
-    WHERE o.family <> b.family AND (o.state <> 'retired' OR o.lower_bound < b.upper_bound AND b.lower_bound < o.upper_bound)
+    FROM known o
+    -- A family inside the table is an obstacle, and is reported as one.
+    WHERE o.family <> b.family AND NOT EXISTS (SELECT 1 FROM tree WHERE oid = (SELECT parent FROM pgretire.families WHERE name = o.family))
       AND EXISTS (SELECT 1 FROM pg_inherits WHERE inhrelid = b.relation AND inhparent::bigint = $2::oid::bigint
                   UNION ALL SELECT 1 WHERE n.stage IS NOT NULL)
 ) former

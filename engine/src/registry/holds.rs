@@ -74,7 +74,8 @@ async fn change(
     session.run(concat!("BEGIN;\n", sql!("hold_lock"))).await?;
     let hold = statement.await?.first().map(hold);
     if let Some(hold) = &hold {
-        families::revise(session, hold.family.as_deref()).await?;
+        // A hold follows a partition into another family, so its end may concern any.
+        families::revise(session, hold.family.as_deref().filter(|_| matches!(event, Happening::Held))).await?;
         let detail = format!("hold {}: {}", hold.id, hold.note);
         history::record(session, hold.family.as_deref(), event, Some(hold.bounds), &detail, clock).await?;
     }

@@ -37,13 +37,8 @@ async fn a_hold_on_a_family_inside_a_detached_day_keeps_it() {
         let (site, engine) = detached(grace).await;
         let inner = FamilySpec::new("inner", "public.t_m40", Interval::Hour, "10 years".parse().unwrap());
         let operator = site.engine(inner);
-        let hold = operator.hold(Some("inner"), Bounds::ALL, "audit").await.unwrap().hold;
-        let report = drain(&engine).await;
-        assert_eq!((site.column::<i64>("SELECT id FROM morning").await, site.sealed().await), (vec![-40], vec![]));
-        report.says(&["t_m40", "legal hold: audit"]);
-        operator.release(hold.id).await.unwrap();
-        drain(&site.engine(family())).await;
-        assert!(site.exists("morning").await);
+        operator.hold(Some("inner"), Bounds::ALL, "audit").await.unwrap();
+        assert_kept(&site, &engine, "family inner").await;
     }
 }
 

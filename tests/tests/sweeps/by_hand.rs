@@ -1,5 +1,7 @@
 //! Partitions that an operator has detached or taken away.
 
+use std::time::Duration;
+
 use pgretire::{Bounds, Engine, FamilySpec, Interval, Settings, SqlGuard};
 use pgretire_tests::{DEADLINE, TestDb, eventually};
 
@@ -166,6 +168,44 @@ async fn a_hold_and_a_promise_follow_a_partition_into_another_family() {
         retire(&db, &move_to_cold(&db).await).await;
         assert_eq!(db.value::<bool>("SELECT to_regclass('day1') IS NULL").await, protection == "none", "{protection}");
     }
+}
+
+#[tokio::test]
+async fn a_moved_partition_goes_as_soon_as_its_former_familys_hold_is_released() {
+    let db = database(EVENTS).await;
+    let engine = registered(&db).await;
+    let hold = engine.hold(Some("events"), Bounds::ALL, "case 1").await.unwrap().hold;
+    let mut settings = Settings::default();
+    settings.poll_interval = Duration::from_millis(10);
+    let cold = Engine::new(db.pool(), vec![move_to_cold(&db).await], settings).unwrap();
+    cold.tick().await.unwrap();
+    db.run("UPDATE pgretire.families SET covered_until = NULL").await;
+    let operator = async {
+        let visited = "SELECT covered_until IS NOT NULL FROM pgretire.families WHERE name = 'cold'";
+        eventually("a visit", async || db.value(visited).await).await;
+        assert_eq!(rows(&db, "day1").await, 1);
+        engine.release(hold.id).await.unwrap();
+        eventually("the drop", async || db.value("SELECT to_regclass('day1') IS NULL").await).await;
+    };
+    cold.run(operator).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_hold_follows_a_default_partition_into_another_family() {
+    let db = database(&format!("{EVENTS} CREATE TABLE rest PARTITION OF events DEFAULT")).await;
+    let engine = registered(&db).await;
+    let hold = engine.hold(Some("events"), Bounds::ALL, "case 1").await.unwrap().hold;
+    db.run(
+        "CREATE TABLE cold (LIKE events) PARTITION BY RANGE (at); ALTER TABLE events DETACH PARTITION rest;
+         ALTER TABLE cold ATTACH PARTITION rest FOR VALUES FROM ('2019-01-01Z') TO ('2019-01-02Z')",
+    )
+    .await;
+    let cold = FamilySpec::new("cold", "cold", Interval::Day, "1 day".parse().unwrap()).retire(true);
+    retire(&db, &cold).await;
+    assert!(db.value::<bool>("SELECT to_regclass('rest') IS NOT NULL").await);
+    engine.release(hold.id).await.unwrap();
+    retire(&db, &cold).await;
+    assert!(db.value::<bool>("SELECT to_regclass('rest') IS NULL").await);
 }
 
 #[tokio::test]
