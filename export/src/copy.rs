@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{TryStreamExt, try_join};
-use pgretire::{Error, ExportSource, Ident, Result};
+use pgretire::{Error, ExportSource, Ident, Result, TableName};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Sender, UnboundedReceiver, UnboundedSender, channel, unbounded_channel};
 use tokio::task::JoinSet;
+use tokio_postgres::types::Type;
 use tokio_postgres::{Client, CopyOutStream};
 
 use crate::column::{Column, Form};
@@ -34,10 +35,7 @@ impl Store {
         key: &str,
         columns: Arc<[Column]>,
     ) -> Result<(Vec<DataFile>, BTreeSet<usize>)> {
-        let value =
-            |column: &Column| if column.form == Form::Text { column.as_text() } else { column.ident().to_string() };
-        let values = columns.iter().map(value).collect::<Vec<_>>().join(", ");
-        let copy = format!("COPY (SELECT {values} FROM {}) TO STDOUT (FORMAT binary)", source.bucket.table);
+        let copy = format!("COPY {} TO STDOUT (FORMAT binary)", rows_of(db, &source.bucket.table, &columns).await?);
         let rows = Rows { stream: Box::pin(db.copy_out(&copy).await?), begun: false };
         let writer = Writer::new(columns, source.column.as_ref().map(Ident::as_str));
 
@@ -59,6 +57,19 @@ impl Store {
         let ((), misfits, files) = try_join!(read, encode, store)?;
         Ok((files, misfits))
     }
+}
+
+/// The table itself where that will do, since a query costs the server a tenth more.
+async fn rows_of(db: &Client, table: &TableName, columns: &[Column]) -> Result<String> {
+    let as_text = |column: &Column| column.form == Form::Text;
+    let value = |column: &Column| if as_text(column) { column.as_text() } else { column.ident().to_string() };
+    let values = columns.iter().map(value).collect::<Vec<_>>().join(", ");
+    let copyable = db.query_typed_one(sql!("table_is_copyable"), &[(&table.to_string(), Type::TEXT)]).await?;
+    Ok(if copyable.get(0) && !columns.iter().any(as_text) {
+        format!("{table} ({values})")
+    } else {
+        format!("(SELECT {values} FROM {table})")
+    })
 }
 
 /// Gives each chunk back empty, with the size that it had. A closed channel means that the pass has failed elsewhere.
