@@ -92,6 +92,9 @@ pub struct SweepRules {
     /// hold on everything stops the kind. Work that updates or deletes rows of a bucket under a hold on
     /// its family is rolled back, and that item waits. Default: true.
     pub destroys: bool,
+    /// For a kind that destroys nothing but deletes rows that it has copied. It goes on under any hold, but its
+    /// work is rolled back if a trigger changes held rows. Default: false.
+    pub moves_rows: bool,
     /// Whether the kind keeps to [`Walk::chunk`]. If so, a time-out shrinks the chunk before any item is
     /// blamed. Default: false.
     pub chunked: bool,
@@ -99,7 +102,14 @@ pub struct SweepRules {
 
 impl Default for SweepRules {
     fn default() -> Self {
-        Self { enabled: false, cadence: Cadence::Usual, page_size: None, destroys: true, chunked: false }
+        Self {
+            enabled: false,
+            cadence: Cadence::Usual,
+            page_size: None,
+            destroys: true,
+            moves_rows: false,
+            chunked: false,
+        }
     }
 }
 
@@ -128,6 +138,12 @@ impl SweepRules {
         Self { destroys, ..self }
     }
 
+    /// Sets [`moves_rows`](#structfield.moves_rows).
+    #[must_use]
+    pub fn moves_rows(self, moves_rows: bool) -> Self {
+        Self { moves_rows, ..self }
+    }
+
     /// Sets [`chunked`](#structfield.chunked).
     #[must_use]
     pub fn chunked(self, chunked: bool) -> Self {
@@ -139,6 +155,10 @@ impl SweepRules {
             within("every", interval, Duration::ZERO, Duration::from_secs(3_660 * 86_400))?;
         }
         within("page_size", self.page_size.unwrap_or(1), 1, settings::MAX_PAGE_SIZE)
+    }
+
+    fn minds_holds(self) -> bool {
+        self.destroys || self.moves_rows
     }
 
     fn full_page(self, settings: &SweepSettings) -> u32 {
@@ -198,6 +218,8 @@ pub struct Swept {
     pub more: bool,
     /// Only so many of the keys, at least one, were looked at. The next page starts after them.
     pub reached: Option<usize>,
+    /// The keys of rows that a DELETE left in place.
+    pub(crate) undeleted: Vec<String>,
 }
 
 impl Swept {

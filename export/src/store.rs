@@ -148,8 +148,14 @@ impl Store {
     }
 
     pub(crate) async fn prepare_folder(&self, key: &str) -> Result<()> {
-        let family = key.split('/').next().unwrap_or_default().to_owned();
+        let family = family_of(key);
         self.in_folder(move |root| folder::create_private(root, &family)).await
+    }
+
+    /// Nothing removes a family's folder, so without it this is not the store that has its exports.
+    pub(crate) async fn require_folder(&self, key: &str) -> Result<()> {
+        let family = family_of(key);
+        self.in_folder(move |root| folder::require(&root.join(family))).await
     }
 
     /// Never overwrites. After a lost reply the object may be there already, so the caller reads it back.
@@ -205,6 +211,10 @@ impl Store {
         };
         self.within(DELETING, remove).await
     }
+}
+
+fn family_of(key: &str) -> String {
+    key.split('/').next().unwrap_or_default().to_owned()
 }
 
 fn path(key: &str) -> Path {

@@ -63,6 +63,7 @@ impl Exporter for Store {
     }
 
     async fn stamp(&self, key: &str) -> Result<String> {
+        self.within(QUICK, self.require_folder(key)).await?;
         Ok(stamp(&self.within(QUICK * 2, self.objects_under(key, |_| true)).await?))
     }
 

@@ -20,7 +20,9 @@ impl Guard for ArchiveGuard {
             return Ok(Verdict::Needed(format!("batch {id} was created in a week that is under a legal hold")));
         }
         match find_unfinished(db, &self.names.place(sql!("archive_guard")), bucket).await? {
-            Verdict::Clear if self.erases => find_unerased(db, &self.names, &self.names.archive_family, bucket).await,
+            Verdict::Clear if self.erases => {
+                find_unexportable(db, &self.names, &self.names.archive_family, bucket).await
+            }
             verdict => Ok(verdict),
         }
     }
@@ -41,7 +43,9 @@ impl Guard for TemplatesGuard {
             return Ok(Verdict::Needed("it holds a template with no file; delete that, or give it a file".to_owned()));
         }
         match find_unfinished(db, &self.names.place(sql!("templates_guard")), bucket).await? {
-            Verdict::Clear if self.erases => find_unerased(db, &self.names, &self.names.templates_family, bucket).await,
+            Verdict::Clear if self.erases => {
+                find_unexportable(db, &self.names, &self.names.templates_family, bucket).await
+            }
             verdict => Ok(verdict),
         }
     }
@@ -83,11 +87,11 @@ async fn find_unfinished(db: &Client, query: &str, bucket: &Bucket) -> Result<Ve
     Ok(Verdict::Needed(format!("unfinished batch {id} {tie}{others}")))
 }
 
-/// A drop would take what was deleted with it, but an export would keep it.
-async fn find_unerased(db: &Client, names: &Names, family: &str, bucket: &Bucket) -> Result<Verdict, BoxError> {
+/// An export would keep what was deleted, and miss what is yet to be archived into the week.
+async fn find_unexportable(db: &Client, names: &Names, family: &str, bucket: &Bucket) -> Result<Verdict, BoxError> {
     let [lower, upper] = bounds(bucket);
-    let found = by_index(db, &names.place(sql!("unerased_guard")), &[lower, upper, (&family, Type::TEXT)]).await?;
-    let needed = |row: Row| format!("deleted {} has to be erased before this week is exported", row.get::<_, &str>(0));
+    let found = by_index(db, &names.place(sql!("export_guard")), &[lower, upper, (&family, Type::TEXT)]).await?;
+    let needed = |row: Row| format!("{} before this week is exported", row.get::<_, &str>(0));
     Ok(found.map(needed).map_or(Verdict::Clear, Verdict::Needed))
 }
 

@@ -11,12 +11,15 @@ ALTER TABLE pgretire.bucket_notes
     ADD COLUMN inherited text[] NOT NULL DEFAULT '{}',
     -- The rules under which the fence was raised.
     ADD COLUMN rules jsonb NOT NULL DEFAULT '[]',
+    -- When its table began to wait, detached and unsealed. Until then `grace_until` is only the earliest end.
+    ADD COLUMN grace_from timestamptz,
     -- An operator has let it pass the brake.
     ADD COLUMN approved boolean NOT NULL DEFAULT false,
     ADD COLUMN trouble_kind text CHECK (trouble_kind IN ('waiting', 'failed', 'put_back'));
 
 UPDATE pgretire.bucket_notes n
-SET stage = CASE WHEN rechecked THEN 'grace' ELSE 'detaching' END, staged_oid = b.relation
+SET stage = CASE WHEN rechecked THEN 'grace' ELSE 'detaching' END, staged_oid = b.relation,
+    grace_from = CASE WHEN rechecked THEN b.fenced_at END
 FROM pgretire.buckets b
 WHERE b.id = n.bucket_id AND b.state = 'retiring'
   AND NOT EXISTS (SELECT 1 FROM pg_catalog.pg_inherits WHERE inhrelid = b.relation AND NOT inhdetachpending);
@@ -65,7 +68,8 @@ ALTER TABLE pgretire.families
     -- What protects the family's buckets. Engines only add to this; `pgretire shorten` replaces it.
     ADD COLUMN rules jsonb NOT NULL DEFAULT '[]',
     -- Why the brake looks at the next buckets that are due: none has gone yet, or nobody was watching.
-    ADD COLUMN brake text DEFAULT 'new' CHECK (brake IN ('new', 'armed'));
+    -- With 'jumped', the table's sweeps wait too.
+    ADD COLUMN brake text DEFAULT 'new' CHECK (brake IN ('new', 'armed', 'jumped'));
 
 UPDATE pgretire.families f
 SET brake = CASE WHEN NOT EXISTS (SELECT 1 FROM pgretire.buckets WHERE family = f.name AND state <> 'active') THEN 'new' END,
@@ -78,12 +82,38 @@ ALTER TABLE pgretire.families DROP COLUMN parent;
 ALTER TABLE pgretire.families
     ADD COLUMN parent regclass UNIQUE GENERATED ALWAYS AS (pgretire.table_named(parent_schema, parent_name)) STORED;
 
--- When a family's key is read in another zone or unit, its buckets move in time. A row with these two
--- set keeps that bucket under that hold, and goes when the hold is released.
+-- When a family's key is read in another zone or unit, its buckets move in time, and a table can move into
+-- another family. A row with these two set keeps that bucket under that hold, and goes when the hold is released.
 ALTER TABLE pgretire.holds
     ADD COLUMN part_of bigint REFERENCES pgretire.holds ON DELETE CASCADE,
     ADD COLUMN bucket_id integer,
     ADD UNIQUE (part_of, bucket_id);
+
+-- What families other than $2 promised and hold of the table $1 and its partitions, before someone moved them
+-- into $2 for the times from $3 to $4.
+CREATE FUNCTION pgretire.carried_over(oid, text, timestamptz, timestamptz)
+RETURNS TABLE (keep_until timestamptz, hold_id bigint, note text) LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE tree (oid) AS (
+        SELECT $1
+        UNION ALL
+        SELECT i.inhrelid FROM tree, LATERAL (SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = tree.oid OFFSET 0) i
+    ), known (family, id, lower_bound, upper_bound) AS (
+        SELECT b.family, b.id, b.lower_bound, b.upper_bound FROM tree, LATERAL (
+            SELECT * FROM pgretire.buckets WHERE coalesce(relation::oid, last_oid) = tree.oid AND fate IS DISTINCT FROM 'dropped' OFFSET 0
+        ) b
+        -- After a restore a `last_oid` may be another table's, so the times must overlap too.
+        WHERE b.state <> 'retired' OR b.lower_bound < $4 AND $3 < b.upper_bound
+        UNION ALL
+        -- A DEFAULT partition may have rows of any time.
+        SELECT f.name, NULL, '-infinity', 'infinity' FROM pgretire.holds h,
+            LATERAL (SELECT * FROM pgretire.families WHERE name = h.family OFFSET 0) f, jsonb_array_elements(f.default_partitions) stored
+        WHERE pgretire.table_named(stored ->> 0, stored ->> 1)::oid IN (TABLE tree)
+    )
+    SELECT (SELECT n.keep_until FROM pgretire.bucket_notes n WHERE n.bucket_id = k.id), coalesce(h.part_of, h.id), h.note
+    FROM known k LEFT JOIN pgretire.holds h ON h.family = k.family AND h.lower_bound < k.upper_bound AND k.lower_bound < h.upper_bound
+    -- A family inside the table is an obstacle, and is reported as one.
+    WHERE k.family <> $2 AND NOT EXISTS (SELECT 1 FROM tree WHERE oid = (SELECT parent FROM pgretire.families WHERE name = k.family))
+$$;
 
 -- Lets one message take table locks, check what it relies on, and commit.
 CREATE FUNCTION pgretire.require(holds boolean, otherwise text) RETURNS void
@@ -93,3 +123,6 @@ BEGIN
         RAISE '%', otherwise USING ERRCODE = 'object_not_in_prerequisite_state', CONSTRAINT = 'pgretire_required';
     END IF;
 END $$;
+
+-- Loading a dump fills this last of all, after every row and foreign key. Until then, guards would see too little.
+CREATE MATERIALIZED VIEW pgretire.dump_loaded AS SELECT true AS loaded;

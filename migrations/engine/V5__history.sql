@@ -93,3 +93,6 @@ FROM pgretire.families f, LATERAL (
     SELECT count(*) AS partitions, min(due_at) FILTER (WHERE hold IS NULL) AS due_at, min(trouble) AS trouble
     FROM pgretire.bucket_status WHERE family = f.name AND state <> 'retired'
 ) live;
+
+-- A row that a sweep's DELETE left in place, the last walk that met it, and since when walks have met it again.
+ALTER TABLE pgretire.sweeps ADD COLUMN undeleted_key text, ADD COLUMN undeleted_walk bigint, ADD COLUMN undeleted_since timestamptz;

@@ -4,6 +4,6 @@ WITH fenced AS (
 )
 UPDATE pgretire.bucket_notes
 SET grace_until = CASE WHEN $4 THEN 'infinity' ELSE $2::timestamptz + $3::text::interval END,
-    stage = NULL, rules = $5::text::jsonb
+    grace_from = NULL, stage = NULL, rules = $5::text::jsonb
 WHERE bucket_id = ANY ($1)
 RETURNING grace_until

@@ -5,5 +5,5 @@ WITH moved AS (
     SET lower_bound = ($2::timestamptz[])[array_position($1, id)], upper_bound = ($3::timestamptz[])[array_position($1, id)]
     WHERE id = ANY ($1::integer[]) RETURNING family
 )
-UPDATE pgretire.families SET revision = revision + 1, brake = CASE WHEN $4 THEN 'armed' ELSE brake END
+UPDATE pgretire.families SET revision = revision + 1, brake = CASE WHEN $4 AND brake IS DISTINCT FROM 'jumped' THEN 'armed' ELSE brake END
 WHERE name = (SELECT min(family) FROM moved)

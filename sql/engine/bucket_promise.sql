@@ -3,7 +3,7 @@
 WITH short AS MATERIALIZED (
     SELECT wanted.*, promise.grace_until FROM unnest($1::integer[], $2::timestamptz[]) AS wanted (id, keep_until),
     LATERAL (SELECT * FROM pgretire.buckets b JOIN pgretire.bucket_notes n ON n.bucket_id = b.id WHERE b.id = wanted.id OFFSET 0) stored,
-    LATERAL (SELECT CASE WHEN $4 AND state = 'retiring' THEN 'infinity' ELSE fenced_at + $3::text::interval END AS grace_until) promise
+    LATERAL (SELECT CASE WHEN $4 AND state = 'retiring' THEN 'infinity' ELSE coalesce(grace_from, fenced_at) + $3::text::interval END AS grace_until) promise
     WHERE stored.keep_until < wanted.keep_until OR coalesce(stored.grace_until, '-infinity') < promise.grace_until
 ), raised AS (
     UPDATE pgretire.bucket_notes n

@@ -8,7 +8,7 @@ WITH longer AS (
     JOIN pgretire.buckets b ON b.id = wanted.id JOIN pgretire.bucket_notes n ON n.bucket_id = b.id,
     LATERAL (
         SELECT least(n.keep_until, wanted.expires_at) AS keep_until,
-               CASE WHEN $4 THEN n.grace_until ELSE b.fenced_at + coalesce($3::text::interval, '0') END AS grace_until
+               CASE WHEN $4 THEN n.grace_until ELSE coalesce(n.grace_from, b.fenced_at) + coalesce($3::text::interval, '0') END AS grace_until
     ) promise
     WHERE b.state <> 'retired' AND (n.keep_until > promise.keep_until OR n.grace_until > promise.grace_until)
 ), lowered AS (

@@ -3,5 +3,6 @@ WITH unfenced AS (
 ), discarded AS (
     UPDATE pgretire.exports SET state = 'discarded' WHERE bucket_id = $1 AND database = current_database()
 )
-UPDATE pgretire.bucket_notes SET grace_until = NULL, stage = NULL, rules = '[]', trouble = NULL, home_schema = NULL, home_name = NULL
+UPDATE pgretire.bucket_notes
+SET grace_from = NULL, grace_until = NULL, stage = NULL, rules = '[]', trouble = NULL, home_schema = NULL, home_name = NULL
 WHERE bucket_id = $1

@@ -3,6 +3,7 @@
 SELECT
     coalesce($2, now()) AS now, pg_is_in_recovery() AS standby,
     (SELECT coalesce(max(version), 0) FROM pgretire.pgretire_migrations) AS version,
+    (SELECT relispopulated FROM pg_class WHERE oid = 'pgretire.dump_loaded'::regclass) AS loaded,
     f.name, f.revision, f.settled_for, f.settled_until, f.covered_until, f.trouble, f.ticked_at, f.brake,
     coalesce((SELECT hashname(relname)::bigint + relnamespace::bigint FROM pg_class WHERE oid = f.parent), 0)
     + coalesce((SELECT hashname(relname)::bigint + relnamespace::bigint FROM pg_class

@@ -130,10 +130,6 @@ pub(crate) fn load_bounds(tables: &[u32]) -> String {
     format!("SELECT count(pg_get_partition_constraintdef(oid)) > 0 FROM unnest(ARRAY{tables:?}::oid[]) AS oid")
 }
 
-pub(crate) fn has_rows_before(table: &TableName, key: &str, literal: &str) -> String {
-    format!("SELECT EXISTS (SELECT 1 FROM {table} WHERE {key} < {literal})")
-}
-
 pub(crate) fn count_strays(default: &TableName, key: &str, range: &Range, limit: i64) -> String {
     format!("SELECT count(*) FROM (SELECT 1 FROM {default} WHERE {} LIMIT {limit}) strays", in_range(key, range))
 }
@@ -165,8 +161,8 @@ pub(crate) fn insert_strays(table: &TableName, columns: &str, aside: &TableName)
     )
 }
 
-pub(crate) fn has_rows(tables: &[&TableName]) -> String {
-    let each: Vec<_> = tables.iter().map(|table| format!("EXISTS (SELECT 1 FROM {table})")).collect();
+pub(crate) fn has_rows(tables: &[&TableName], condition: &str) -> String {
+    let each: Vec<_> = tables.iter().map(|table| format!("EXISTS (SELECT 1 FROM {table} WHERE {condition})")).collect();
     format!("SELECT {}", each.join(" OR "))
 }
 

@@ -32,6 +32,7 @@ pub trait Exporter: Send + Sync {
     async fn write(&self, db: &Client, source: &ExportSource) -> Result<BoxFuture<'static, Result<Verified>>>;
 
     /// A text that stays the same for as long as the export's files do. It takes a few seconds at most.
+    /// It fails if this is plainly not the store that took the export, as when a disk is not mounted.
     async fn stamp(&self, key: &str) -> Result<String>;
 
     /// Deletes an export, or as much of one as there is.

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use super::status::{Detail, Inspection};
 use crate::catalog::{Dependents, Layout, Partition};
 use crate::db::{LockBudget, Stop};
-use crate::model::{BucketState, BucketStatus, Held, Outcome, Prospect, Result, Rule};
+use crate::model::{BucketState, BucketStatus, Held, Moment, Outcome, Prospect, Result, Rule};
 use crate::provision::{Context, Inventory, detached_by_hand};
 use crate::registry::holds::HoldRow;
-use crate::registry::{Caution, Observed, Placement, Trouble, TroubleKind};
+use crate::registry::{Caution, Observed, Placement, Trouble, TroubleKind, buckets};
 use crate::retire::{Brake, Candidate, Next, assess, decide};
 
 impl Inspection<'_> {
@@ -31,18 +31,24 @@ impl Inspection<'_> {
         }
         let new: HashMap<_, _> = new.into_iter().map(|live| (live.oid, live)).collect();
         let inherited = inventory.inherited(&inventory.records, now);
+        let mut carried = HashMap::new();
+        if self.status.migrated && !new.is_empty() {
+            carried = buckets::carried_over(self.session, &cx.spec.name, &inventory.unadopted).await?;
+        }
         observed.extend(inventory.unadopted.iter().map(|partition| {
             let seen = Observed::unadopted(partition, new[&partition.oid], &cx.table.name, now);
-            let keep_until = inherited.get(&partition.oid).map_or(seen.keep_until, |&until| until.max(seen.keep_until));
-            Observed { keep_until, rules: stored.to_vec(), ..seen }
+            let (promise, hold) = carried.remove(&partition.oid).unwrap_or_default();
+            let promises = inherited.get(&partition.oid).copied().into_iter().chain(promise);
+            Observed { keep_until: promises.fold(seen.keep_until, Moment::max), hold, rules: stored.to_vec(), ..seen }
         }));
 
         let parts = inventory.hold_parts(&cx.spec.name, self.holds);
         let is_outdated = |row: &&HoldRow| row.part_of.is_some_and(|(_, bucket)| moved.contains_key(&bucket));
         let holds: Vec<_> = self.holds.iter().filter(|row| !is_outdated(row)).chain(&parts).collect();
         for seen in &mut observed {
-            seen.hold =
-                holds.iter().find(|row| row.covers(&cx.spec.name, seen.bucket.bounds)).map(|row| row.hold.note.clone());
+            let own = holds.iter().find(|row| row.covers(&cx.spec.name, seen.bucket.bounds));
+            let observed = seen.hold.take().filter(|_| !moved.contains_key(&seen.live.id));
+            seen.hold = own.map(|row| row.hold.note.clone()).or(observed);
         }
         observed.sort_by_key(|seen| seen.bucket.bounds);
         Ok(observed)

@@ -77,8 +77,8 @@ pub(super) async fn expired_strays(cx: Context<'_>, default: &TableName, horizon
     if horizon == Moment::Beginning {
         return Ok(None);
     }
-    let query =
-        ddl::has_rows_before(default, &cx.table.key.sql, &cx.table.key.literals(cx.session, &[horizon]).await?[0]);
+    let key = &cx.table.key;
+    let query = ddl::has_rows(&[default], &format!("{} < {}", key.sql, key.literals(cx.session, &[horizon]).await?[0]));
     let probe = async { Ok(cx.session.probe(cx.settings.guard_timeout, &query).await?) };
     let options = cx.lock_options(Step::Adopt, Commit::Rollback);
     let found = match with_lock_budget(cx.session, options, &mut LockBudget::default(), probe).await {

@@ -101,6 +101,18 @@ pub(crate) async fn adopt(session: &Session, family: &str, new: &[(&Partition, M
     Ok(rows.iter().map(|row| (row.get("oid"), row.get("id"))).collect())
 }
 
+/// The promise and the note of the hold that follow each of these partitions from another family, by OID.
+pub(crate) async fn carried_over(
+    session: &Session,
+    family: &str,
+    new: &[Partition],
+) -> Result<HashMap<u32, (Option<Moment>, Option<String>)>> {
+    let (lowers, uppers) = (column(new, |it| it.bounds.lower), column(new, |it| it.bounds.upper));
+    let rows =
+        session.rows(sql!("partition_carried_over"), &[&family, &column(new, |it| it.oid), &lowers, &uppers]).await?;
+    Ok(rows.iter().map(|row| (row.get("oid"), (row.get("keep_until"), row.get("hold")))).collect())
+}
+
 /// Records the partition's present name. Returns whether it still has that.
 pub(crate) async fn rename(
     session: &Session,
@@ -164,6 +176,11 @@ pub(crate) async fn lock(session: &Session, ids: &[i32]) -> Result<()> {
 pub(crate) async fn fence(session: &Session, spec: &FamilySpec, ids: &[i32], now: Moment) -> Result<Option<Moment>> {
     let ((grace, forever), rules) = (spec.grace_sql(), Rule::to_json(&spec.rules()));
     Ok(session.row(sql!("bucket_fence"), &[&ids, &now, &grace, &forever, &rules]).await?.get(0))
+}
+
+/// Returns its end.
+pub(crate) async fn begin_grace(session: &Session, spec: &FamilySpec, id: i32, now: Moment) -> Result<Moment> {
+    Ok(session.row(sql!("bucket_begin_grace"), &[&id, &now, &spec.grace_sql().0]).await?.get(0))
 }
 
 pub(crate) async fn unfence(session: &Session, id: i32) -> Result<()> {

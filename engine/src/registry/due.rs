@@ -45,8 +45,8 @@ impl Observed {
         self.hold.clone().map(Held::Hold).or(promise)
     }
 
-    /// The end of a grace that is still to come.
+    /// The end of a grace that is still to come. One that has not begun will end later than this.
     pub fn grace_ahead(&self) -> Option<Moment> {
-        self.grace_until.filter(|until| self.now < *until)
+        self.grace_until.filter(|until| !self.grace_began || self.now < *until)
     }
 }

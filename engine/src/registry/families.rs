@@ -69,7 +69,7 @@ pub(crate) async fn unlock(session: &Session) -> Result<()> {
     session.run("SELECT pg_advisory_unlock_all()").await
 }
 
-/// Records a tick where the last is stale. Returns whether the clock has gone back since.
+/// Records a tick where the last is stale. Returns whether the clock has gone back or far ahead since.
 pub(crate) async fn heartbeat(session: &Session, specs: &[&FamilySpec], survey: &Survey) -> Result<bool> {
     let (now, mut stale, mut unwatched, mut rewound) = (survey.now, Vec::new(), Vec::new(), Vec::new());
     for (spec, row) in specs.iter().filter_map(|spec| Some((spec, survey.families.get(&spec.name)?))) {
@@ -83,7 +83,15 @@ pub(crate) async fn heartbeat(session: &Session, specs: &[&FamilySpec], survey: 
     if !stale.is_empty() {
         session.rows(sql!("family_heartbeat"), &[&stale, &now, &unwatched, &rewound]).await?;
     }
-    Ok(!rewound.is_empty())
+    Ok(!rewound.is_empty() || !unwatched.is_empty())
+}
+
+/// Records that the brake has nothing to ask about after a gap.
+pub(crate) async fn release_sweeps(session: &Session, family: &str) -> Result<()> {
+    session
+        .rows("UPDATE pgretire.families SET brake = 'armed' WHERE name = $1 AND brake = 'jumped'", &[&family])
+        .await
+        .map(drop)
 }
 
 /// `ticked_at` is the last tick as it stood when the brake looked.

@@ -11,7 +11,7 @@ fn hold(row: &Row) -> Hold {
     Hold { id: row.get("id"), family: row.get("family"), bounds: bounds_in(row), note, placed_at, placed_by }
 }
 
-/// A hold, or the part of one that has followed a bucket through a change of its key's zone or unit.
+/// A hold, or the part of one that has followed a bucket through a change of its key or into another family.
 #[derive(Clone, Debug)]
 pub(crate) struct HoldRow {
     pub hold: Hold,

@@ -100,6 +100,7 @@ pub(crate) struct Observed {
     pub now: Moment,
     pub keep_until: Moment,
     pub grace_until: Option<Moment>,
+    pub grace_began: bool,
     pub hold: Option<String>,
     /// The family's stored rules, and those of the fence.
     pub rules: Vec<Rule>,
@@ -124,7 +125,7 @@ impl Observed {
     }
 
     fn from_row(row: &Row, live: LiveBucket, parent: &TableName) -> Result<Self> {
-        expect_registry(row.get("version"))?;
+        expect_registry(row)?;
         let word = |column| row.get::<_, Option<&str>>(column);
         let stage =
             [Stage::Detaching, Stage::Detached, Stage::Grace].into_iter().find(|it| Some(it.as_str()) == word("stage"));
@@ -138,7 +139,7 @@ impl Observed {
             (Some(_), Some(_)) if !row.get::<_, bool>("same_bounds") => Placement::Rebound,
             (Some(_), Some(true)) => Placement::Pending,
             (Some(_), Some(false)) => Placement::Attached,
-            (Some(actual), None) if *actual != recorded || row.get("is_partition") => {
+            (Some(actual), None) if *actual != recorded || row.get("has_parent") => {
                 Placement::TakenAway(actual.clone())
             }
             (Some(_), None) if detached_by_us => Placement::Detached,
@@ -167,6 +168,7 @@ impl Observed {
             now: row.get("now"),
             keep_until: row.get("keep_until"),
             grace_until: row.get("grace_until"),
+            grace_began: row.get("grace_began"),
             hold: row.get("hold"),
             rules: parse_rules(row.get("rules"))?,
             trouble: word("trouble").map(|cause| Trouble {
@@ -194,6 +196,7 @@ impl Observed {
             now,
             keep_until: live.expires_at,
             grace_until: None,
+            grace_began: false,
             hold: None,
             rules: Vec::new(),
             trouble: None,

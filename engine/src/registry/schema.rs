@@ -6,11 +6,11 @@ use deadpool_postgres::Pool;
 use futures_util::TryFutureExt;
 use postgres_protocol::escape::escape_literal;
 use refinery::{Migration, Runner, Target};
-use tokio_postgres::Client;
 use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Row};
 
 use crate::db::{Commit, Connection, LockBudget, LockOptions, Session, Stop, with_lock_budget};
-use crate::model::{Error, Ident, Result, Step};
+use crate::model::{Error, Ident, Problem, Result, Step};
 
 const ENGINE_MIGRATIONS: &[(&str, &str)] = &[
     ("V1__registry", include_str!("../../migrations/V1__registry.sql")),
@@ -144,8 +144,10 @@ impl Schema {
     /// Fails, naming the command to run, unless the installed version is this release's.
     pub async fn require(&self, db: &Client) -> Result<()> {
         let history = self.history();
-        let exists = db.query_typed_one("SELECT to_regclass($1) IS NOT NULL", &[(&history, Type::TEXT)]).await?;
-        if !exists.get::<_, bool>(0) {
+        let names = [(&history as _, Type::TEXT), (&self.name.to_string() as _, Type::TEXT)];
+        let schema = db.query_typed_one(sql!("schema_describe"), &names).await?;
+        expect_loaded(&schema)?;
+        if !schema.get::<_, bool>("exists") {
             return expect_version(&self.name, 0, self.version());
         }
         let newest = db.query_typed_one(&format!("SELECT coalesce(max(version), 0) FROM {history}"), &[]).await?;
@@ -168,9 +170,18 @@ impl Schema {
     }
 }
 
-/// Refuses a registry that is not this release's.
-pub(super) fn expect_registry(found: i32) -> Result<()> {
-    expect_version(&Ident::new("pgretire"), found, ENGINE_MIGRATIONS.len() as i32)
+/// Refuses a registry that is not this release's, or not whole, by the columns `version` and `loaded`.
+pub(super) fn expect_registry(row: &Row) -> Result<()> {
+    expect_loaded(row)?;
+    expect_version(&Ident::new("pgretire"), row.get("version"), ENGINE_MIGRATIONS.len() as i32)
+}
+
+fn expect_loaded(row: &Row) -> Result<()> {
+    let problem = Problem::new(
+        "a dump is still being loaded into this database",
+        "if every row and key is there, run `REFRESH MATERIALIZED VIEW pgretire.dump_loaded`",
+    );
+    if row.get("loaded") { Ok(()) } else { Err(Error::Failed(problem.to_string())) }
 }
 
 fn expect_version(schema: &Ident, found: i32, needed: i32) -> Result<()> {

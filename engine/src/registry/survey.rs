@@ -41,11 +41,13 @@ pub(crate) enum Caution {
     New,
     /// Time has jumped, or seems to have.
     Armed,
+    /// The same, and the table's sweeps wait until an engine finds nothing to ask about.
+    Jumped,
 }
 
 impl FamilyRow {
     pub fn caution(&self, spec: &FamilySpec, now: Moment) -> Option<Caution> {
-        if self.was_unwatched(spec, now) { Some(Caution::Armed) } else { self.caution }
+        if self.was_unwatched(spec, now) { Some(Caution::Jumped) } else { self.caution }
     }
 
     pub(super) fn was_unwatched(&self, spec: &FamilySpec, now: Moment) -> bool {
@@ -63,7 +65,7 @@ pub(crate) struct Survey {
 impl Survey {
     pub async fn take(session: &Session, names: &[&str], clock: &Clock) -> Result<Self> {
         let rows = session.rows(sql!("family_survey"), &[&names, &clock.now()]).await?;
-        expect_registry(rows[0].get("version"))?;
+        expect_registry(&rows[0])?;
         let registered = rows.iter().filter_map(|row| {
             let name = row.get::<_, Option<String>>("name")?;
             let family = FamilyRow {
@@ -72,9 +74,11 @@ impl Survey {
                 covered_until: row.get("covered_until"),
                 trouble: row.get("trouble"),
                 ticked_at: row.get("ticked_at"),
-                caution: row
-                    .get::<_, Option<&str>>("brake")
-                    .map(|it| if it == "new" { Caution::New } else { Caution::Armed }),
+                caution: row.get::<_, Option<&str>>("brake").map(|word| match word {
+                    "new" => Caution::New,
+                    "armed" => Caution::Armed,
+                    _ => Caution::Jumped,
+                }),
             };
             Some((name, family))
         });

@@ -35,20 +35,22 @@ pub(crate) async fn delete_expired(cx: Context<'_>, exporter: &dyn Exporter, del
             session.run("COMMIT").await?;
             break;
         };
-        if !deletion_began {
+        // An empty folder in the store's place must not pass for a deletion.
+        let mut goes = succeeds(cx, exporter, exporter.stamp(&key), &mut failure).await?;
+        if goes && !deletion_began {
             // Committed first, or a crash and then a hold would leave missing files on record as kept.
             exports::begin_deletion(session, id).await?;
             session.run("COMMIT").await?;
             continue;
         }
-        let is_gone = delete(cx, exporter, id, &key, &mut failure).await?;
+        goes = goes && delete(cx, exporter, id, &key, &mut failure).await?;
         session.run("COMMIT").await?;
-        if is_gone { deleted.push(bucket) } else { failed.push(id) }
+        if goes { deleted.push(bucket) } else { failed.push(id) }
     }
     failure.map_or(Ok(()), Err)
 }
 
-/// Returns whether it has gone. An error means that the store is down, and nothing else is worth trying.
+/// Returns whether it has gone.
 async fn delete(
     cx: Context<'_>,
     exporter: &dyn Exporter,
@@ -56,9 +58,21 @@ async fn delete(
     key: &str,
     failure: &mut Option<Error>,
 ) -> Result<bool> {
-    let Err(error) = while_connected(cx, exporter.delete(key)).await else {
-        return exports::forget(cx.session, id, &cx.settings.clock).await.map(|()| true);
-    };
+    let is_gone = succeeds(cx, exporter, exporter.delete(key), failure).await?;
+    if is_gone {
+        exports::forget(cx.session, id, &cx.settings.clock).await?;
+    }
+    Ok(is_gone)
+}
+
+/// An error means that the store is down, and nothing else is worth trying.
+async fn succeeds<T>(
+    cx: Context<'_>,
+    exporter: &dyn Exporter,
+    request: impl Future<Output = Result<T>>,
+    failure: &mut Option<Error>,
+) -> Result<bool> {
+    let Err(error) = while_connected(cx, request).await.map(drop) else { return Ok(true) };
     while_connected(cx, exporter.probe()).await?;
     failure.get_or_insert(error);
     Ok(false)

@@ -44,6 +44,7 @@ pub(super) async fn restore(cx: Context<'_>, candidate: &mut Candidate, budget: 
     .await?;
     let seen = &mut candidate.seen;
     (seen.state, seen.seal, seen.stage, seen.grace_until, seen.trouble) = (BucketState::Active, None, None, None, None);
+    seen.grace_began = false;
     if detached {
         seen.placement = Placement::Attached;
     }

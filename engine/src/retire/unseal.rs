@@ -25,7 +25,7 @@ pub(super) async fn unseal(
         Next::Confirm | Next::Export | Next::Drop => *next == Next::Unseal && cx.spec.export.is_some(),
         decided => decided == *next,
     };
-    let stage = with_lock_budget(cx.session, cx.lock_options(Step::Unseal, Commit::Durable), budget, async {
+    let (stage, until) = with_lock_budget(cx.session, cx.lock_options(Step::Unseal, Commit::Durable), budget, async {
         look_again(cx, alone, &locks, ready(Ok(())), as_expected).await?;
         let (seen, table) = (&alone[0].seen, alone[0].table());
         let detached = seen.placement == Placement::Detached;
@@ -38,14 +38,19 @@ pub(super) async fn unseal(
             statements.push(ddl::move_table(seen.live.id, Some(schema)));
         }
         let record = history::record_bucket(cx.session, &cx.spec.name, Happening::Detached, &seen.bucket, seen.now);
+        let begin = buckets::begin_grace(cx.session, cx.spec, seen.live.id, seen.now);
         pipeline! {
             _staged = buckets::set_stage(cx.session, seen.live.id, stage),
             _recorded = async { if begins_grace { record.await } else { Ok(()) } },
+            until = async { if begins_grace { begin.await.map(Some) } else { Ok(None) } },
             _unsealed = commit(cx, &alone[0].layout, &statements),
         }
-        Ok(stage)
+        Ok((stage, until))
     })
     .await?;
     (candidate.seen.seal, candidate.seen.stage, candidate.answer) = (None, stage, None);
+    if until.is_some() {
+        (candidate.seen.grace_began, candidate.seen.grace_until) = (true, until);
+    }
     Ok(())
 }

@@ -132,7 +132,7 @@ impl Retirements<'_, '_> {
         let lacking = Rule::missing(&spec.rules(), &families::rules(self.cx.session, &spec.name).await?);
         let held = self.cx.settings.clock.skew(self.log.now).map(Held::Clock);
         let held = held.or((!lacking.is_empty()).then_some(Held::Rules(lacking)));
-        let braked = (caution == Some(Caution::Armed) && spec.brake != Some(false)).then(|| {
+        let braked = (caution.is_some_and(|it| it != Caution::New) && spec.brake != Some(false)).then(|| {
             let found = "expired exports stay, since the family went without a run for long";
             Outcome::Notice(Problem::new(found, "they go once its next partition has passed the brake"))
         });

@@ -115,9 +115,16 @@ impl Retirements<'_, '_> {
         if matches!(self.log.scope.limit, Limit::Restore(_)) {
             return Ok(());
         }
-        let mut observed = Observed::read(session, table, &settings.clock, due).await?;
+        let mut observed = Vec::new();
+        if spec.retire && !due.is_empty() {
+            observed = Observed::read(session, table, &settings.clock, due).await?;
+        }
         observed.sort_by_key(|seen| seen.bucket.bounds);
-        match Box::pin(Brake::judge(self.cx, caution, &observed)).await? {
+        let brake = Box::pin(Brake::judge(self.cx, caution, &observed)).await?;
+        if caution == Caution::Jumped && !matches!(brake, Brake::Stops(..)) {
+            families::release_sweeps(session, &spec.name).await?;
+        }
+        match brake {
             Brake::Idle => {}
             Brake::Passes => families::release_brake(session, &spec.name, ticked_at).await?,
             Brake::Stops(stake, stopped) => {

@@ -141,7 +141,7 @@ impl Family {
         let row = row.as_ref().or(survey.families.get(&self.spec.name));
         let caution = row.and_then(|row| row.caution(&self.spec, survey.now));
         let mut due = retirements.due(synced, fenced);
-        if let Some(caution) = caution.filter(|_| self.spec.retire && !due.is_empty()) {
+        if let Some(caution) = caution {
             retirements.apply_brake(&mut due, caution, row.and_then(|row| row.ticked_at)).await?;
         }
         retirements.retire_due(&due, fenced, synced.turns_at).await?;

@@ -226,6 +226,14 @@ async fn count_one(
         if let Some(counted) = &mut backlog.counted {
             counted.failing += count(row, "failing");
             counted.cause = counted.cause.take().or(row.get("cause"));
+            if let Some(since) =
+                row.get::<_, Option<Moment>>("undeleted_since").filter(|_| rules.enabled && counted.due > 0)
+            {
+                counted.due_since = Some(since);
+                counted
+                    .cause
+                    .get_or_insert_with(|| "a transaction has one of them locked, or a trigger keeps it".to_owned());
+            }
             let held = if backlog.hold.is_some() { counted.due } else { counted.due.min(count(row, "held")) };
             (counted.due, counted.held) = (counted.due - held, counted.held + held);
         }

@@ -137,6 +137,8 @@ impl Sweep for DeclaredSweep {
             return Err(hidden.refusal().into());
         }
         targets.refuse_other_hidden_reads(db).await?;
+        targets.table.refuse_if_braked(db, walk.now).await?;
+        db.batch_execute("SET LOCAL pgretire.declared_sweep = on").await?;
         let cascades = targets.table.has_cascades(db).await?;
         for (from_item, matched) in matches {
             let deleted = if cascades {
@@ -145,7 +147,10 @@ impl Sweep for DeclaredSweep {
                 delete(db, from_item, &selection, walk.settings.lock_timeout).await?
             };
             swept.done += deleted;
-            swept.waiting += matched.saturating_sub(deleted);
+            if deleted < matched {
+                swept.waiting += matched - deleted;
+                swept.undeleted.extend(targets.table.keyset.among(db, from_item, &selection).await?);
+            }
         }
         // Only now are all the tables that the deletion reached locked against a new key.
         targets.table.refuse_cascades(db, &self.families).await?;

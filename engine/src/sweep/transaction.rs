@@ -32,7 +32,8 @@ pub(super) struct PassState {
     /// The number of walks and the time at the first turn. A pass starts one more walk, and retries
     /// what was due then, so it comes to an end.
     first: Option<(i64, OffsetDateTime)>,
-    validated: bool,
+    /// The format of its keys, once the kind is validated.
+    key_format: Option<String>,
     retried_last: bool,
 }
 
@@ -65,7 +66,7 @@ impl PageTransaction<'_> {
             query(self.db, sql!("sweep/kind_register"), &[&name]).await?;
         }
         self.db.batch_execute("BEGIN").await?;
-        let locked = query(self.db, sql!("sweep/kind_try_lock"), &[&name, &self.rules.destroys]).await?;
+        let locked = query(self.db, sql!("sweep/kind_try_lock"), &[&name, &self.rules.minds_holds()]).await?;
         if !locked.first().is_some_and(|row| row.get(0)) {
             return Ok(None);
         }
@@ -97,14 +98,21 @@ impl PageTransaction<'_> {
         let walks = progress.after.is_some() || progress.more || starts;
         let retry = progress.next_retry.clone().filter(|(_, at)| *at <= first_now);
 
-        if !walks && retry.is_none() {
+        if self.pass_state.key_format.as_ref().is_some_and(|own| *own != progress.key_format) {
+            return Err(Error::refused(
+                format!("another sweep has its name, on {}", progress.key_format),
+                "rename one of them",
+            ));
+        }
+        // The schedule that is stored may be that of another table.
+        if !walks && retry.is_none() && self.sweep.key_format(self.db).await? == progress.key_format {
             let next_retry = progress.next_retry.map_or(Moment::Never, |(_, at)| at.into());
             return Ok(Outcome::Idle(next_walk.min(next_retry).since(progress.now.into())));
         }
         if let Some(hours) = self.settings.clock.skew(progress.now.into()).filter(|_| self.rules.destroys) {
             return Err(Error::Failed(Held::Clock(hours).to_string()));
         }
-        if !self.pass_state.validated && !self.validate(&progress).await? {
+        if self.pass_state.key_format.is_none() && !self.validate(&progress).await? {
             return self.next_page(Progress { after: None, next_retry: None, ..progress }).await;
         }
         // Retries and pages alternate, so that neither starves the other.
@@ -121,11 +129,12 @@ impl PageTransaction<'_> {
         self.sweep.validate(self.db).await?;
         let key_format = self.sweep.key_format(self.db).await?;
         self.db.batch_execute("ROLLBACK TO validation; RELEASE validation").await?;
-        self.pass_state.validated = true;
-        if key_format != progress.key_format {
+        let is_same = key_format == progress.key_format;
+        if !is_same {
             query(self.db, sql!("sweep/kind_reset"), &[&self.sweep.name(), &key_format]).await?;
         }
-        Ok(key_format == progress.key_format)
+        self.pass_state.key_format = Some(key_format);
+        Ok(is_same)
     }
 
     async fn retry(&mut self, mut progress: Progress, key: String) -> Result<Outcome> {
@@ -169,6 +178,15 @@ impl PageTransaction<'_> {
                     self.chunk_limit.quickly_changed(swept.rows);
                 }
                 progress.more |= swept.more;
+                if !swept.undeleted.is_empty() {
+                    let name = self.sweep.name();
+                    query(
+                        self.db,
+                        sql!("sweep/undeleted_save"),
+                        &[&name, &progress.walks, &swept.undeleted, &walk.now],
+                    )
+                    .await?;
+                }
                 match swept.reached.filter(|reached| (1..keys.len()).contains(reached)) {
                     Some(reached) => {
                         progress.after = Some(keys.swap_remove(reached - 1));
@@ -196,7 +214,7 @@ impl PageTransaction<'_> {
     }
 
     async fn process(&self, progress: &Progress, walk: &Walk, keys: &[String]) -> Result<Result<Swept, RolledBack>> {
-        savepoint::process(self.db, self.sweep, walk, keys, self.rules.destroys && progress.any_hold).await
+        savepoint::process(self.db, self.sweep, walk, keys, self.rules.minds_holds() && progress.any_hold).await
     }
 
     fn shrinks_chunk(&mut self, reason: &RolledBack) -> bool {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deadpool_postgres::ClientWrapper;
-use pgretire::{BoxError, Counted, Sweep, SweepRules, Swept, Walk, async_trait};
+use pgretire::{BoxError, Counted, DeclaredSweep, Error, Sweep, SweepRules, Swept, Walk, async_trait};
 use time::OffsetDateTime;
 
 use super::{Kind, cursor, tails};
@@ -20,9 +20,15 @@ impl Sweep for Archiving {
     }
 
     fn rules(&self) -> SweepRules {
-        // A retry waits for a turn that has its batch, so pages are short. The step that discards
-        // expired requests pins the holds itself.
-        SweepRules::default().enabled(true).page_size(20).chunked(true).destroys(false)
+        // A retry waits for a turn that has its batch, so pages are short.
+        SweepRules::default().enabled(true).page_size(20).chunked(true).destroys(false).moves_rows(true)
+    }
+
+    /// It deletes from `requests` as a sweep of that table would.
+    async fn validate(&self, db: &ClientWrapper) -> Result<(), Error> {
+        let requests = self.kind.names.place("batch.requests");
+        let exists = self.kind.row(db, "SELECT to_regclass($1) IS NOT NULL", &[&requests]).await?.get(0);
+        if exists { DeclaredSweep::new(self.name(), requests, "true", &[]).validate(db).await } else { Ok(()) }
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {

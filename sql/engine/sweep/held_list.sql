@@ -1,30 +1,31 @@
--- `held`: the tables that a hold on a family may cover.
+-- `held`: the tables that a hold may cover.
 -- `free`: the tables $1 and their partitions, less what any hold may cover; NULL if there is no hold.
 -- A deletion names what is free, so that a partition which is attached a moment later is left alone.
-WITH RECURSIVE tree (relation, role) AS (
+WITH RECURSIVE families AS (
+    SELECT * FROM pgretire.families f WHERE EXISTS (SELECT 1 FROM pgretire.holds WHERE family = f.name OR family IS NULL)
+), tree (relation, role) AS (
     SELECT * FROM (
         SELECT unnest($1::oid[]), 'swept'
         UNION ALL
         -- A partition that is not adopted yet has no known bounds, so the whole family is in doubt.
         -- So is a table that has taken the name of the family's, and perhaps its rows.
         SELECT unnest(ARRAY[parent, pgretire.table_named(parent_schema, parent_name)])::oid, 'doubtful'
-        FROM pgretire.families WHERE name IN (SELECT family FROM pgretire.holds)
+        FROM families
         UNION ALL
         -- And a DEFAULT partition that someone has detached.
         SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'
-        FROM pgretire.families f, jsonb_array_elements(f.default_partitions) stored
-        WHERE f.name IN (SELECT family FROM pgretire.holds)
+        FROM families f, jsonb_array_elements(f.default_partitions) stored
         UNION ALL
         SELECT b.relation::oid, CASE WHEN EXISTS (
             SELECT 1 FROM pgretire.holds h
-            WHERE h.family = b.family AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
+            WHERE coalesce(h.family, b.family) = b.family AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
         ) THEN 'held' WHEN clause IS NULL OR clause IN (b.bound_clause, in_utc) THEN 'free' ELSE 'rebound' END
         FROM pgretire.buckets b,
         -- One that was attached again with other bounds may have taken over held rows.
         pg_get_expr((SELECT relpartbound FROM pg_class WHERE oid = b.relation), 0) AS clause,
         replace(replace(format('FOR VALUES FROM (%L) TO (%L)', lower_bound, upper_bound),
                         '''-infinity''', 'MINVALUE'), '''infinity''', 'MAXVALUE') AS in_utc
-        WHERE b.state <> 'retired' AND b.family IN (SELECT family FROM pgretire.holds)
+        WHERE b.state <> 'retired' AND b.family IN (SELECT name FROM families)
     ) roots
     UNION
     SELECT i.inhrelid, t.role FROM tree t JOIN pg_inherits i ON i.inhparent = t.relation

@@ -1,5 +1,6 @@
 -- An item with no failed attempts waits for a legal hold.
 SELECT s.trouble, s.turned_at, extract(epoch FROM s.turned_at - s.started_at)::float8 AS walk_seconds,
+       CASE WHEN s.undeleted_walk >= s.walks - (s.after_key IS NOT NULL)::integer THEN s.undeleted_since END AS undeleted_since,
        (SELECT count(*) FROM pgretire.sweep_failures WHERE sweep = $1 AND attempts > 0) AS failing,
        (SELECT count(*) FROM pgretire.sweep_failures
         WHERE sweep = $1 AND attempts = 0 AND EXISTS (SELECT 1 FROM pgretire.holds)) AS held,

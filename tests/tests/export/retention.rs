@@ -45,6 +45,20 @@ async fn an_export_goes_when_its_last_row_has_been_kept_for_the_retention() {
 }
 
 #[tokio::test]
+async fn an_empty_folder_in_the_place_of_the_store_is_not_taken_for_a_deletion() {
+    let (site, engine) = exported().await;
+    let (folder, elsewhere) = (site.root.path().join("t"), tempfile::tempdir().unwrap());
+    std::fs::rename(&folder, elsewhere.path().join("t")).unwrap();
+    site.clock.advance(time::Duration::days(7));
+    tick(&engine).await.says(&["mount its disk"]);
+    assert_eq!(site.value::<i64>("SELECT count(*) FROM pgretire.export_status").await, 2);
+
+    std::fs::rename(elsewhere.path().join("t"), folder).unwrap();
+    pass_days(&site, &engine, 1).await;
+    assert_eq!(site.exported().await, [0; 0]);
+}
+
+#[tokio::test]
 async fn a_hold_keeps_an_export_until_it_is_released() {
     let (site, engine) = exported().await;
     let hold = engine.hold(None, site.bounds(-41).await, "audit").await.unwrap().hold;

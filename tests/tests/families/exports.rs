@@ -55,3 +55,24 @@ async fn a_hold_on_the_week_of_its_creation_keeps_the_export_of_a_batch_that_was
     service.release(hold).await;
     assert_eq!(exports_at(expired).await, 0);
 }
+
+#[tokio::test]
+async fn a_week_is_exported_only_once_its_retried_results_are_archived_again() {
+    let (service, folder) = (Service::new().await, tempfile::tempdir().unwrap());
+    let batch = service.archived().await;
+    service.ok(async |batches, tx| batches.retry_requests(tx, batch, &[2]).await).await;
+    service.go_to(due(0)).await;
+    service.finish(batch).await;
+    let store = Store::open(folder.path().to_str().unwrap()).unwrap();
+    let archive = service.batches.specs().into_iter().find(|spec| spec.name() == ARCHIVE).unwrap();
+    let settings = changed(Settings::default(), |it| it.clock = service.config.clock.clone());
+    let engine =
+        Engine::new(service.db.pool(), vec![archive.export(store.clone()).retire(true).brake(false)], settings)
+            .unwrap();
+
+    let kept = engine.run_once(DEADLINE, |_| {}).await.unwrap().remaining;
+    assert!(guard_words(&kept, ARCHIVE, 0).contains(&format!("batch {} has to be wholly archived", batch.0)));
+    service.archive(batch).await;
+    assert_eq!(engine.run_once(DEADLINE, |_| {}).await.unwrap().exported, 1);
+    assert_eq!(store.exports(None).await.unwrap().exports[0].rows, LINES.len() as u64);
+}

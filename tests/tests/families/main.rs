@@ -24,6 +24,7 @@ mod own_tables;
 mod retries;
 mod rival_writers;
 mod service;
+mod side_effects;
 mod sweeping;
 mod templates;
 mod undelete;

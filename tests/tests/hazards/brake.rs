@@ -83,6 +83,60 @@ async fn a_family_that_has_dropped_is_asked_again_only_after_a_gap_longer_than_i
 }
 
 #[tokio::test]
+async fn after_a_gap_a_row_that_was_written_since_does_not_release_it() {
+    let site = table_with([-40]).await;
+    site.maintain().await.exits(0);
+    site.add_days("t", -45..-41).await;
+    site.run("INSERT INTO t SELECT n, day(-42) FROM generate_series(100, 20000) n").await;
+    go_unticked(&site, "1 year").await;
+    site.pgretire("run --once").await.exits(3).says(&["brake", "4 of 10"]);
+}
+
+#[tokio::test]
+async fn rows_in_the_default_partition_release_it_only_if_they_are_unexpired() {
+    for (day, exit_code) in [(-900, 3), (900, 0)] {
+        let site = table_with([-40]).await;
+        site.run(&format!(
+            "DELETE FROM t WHERE id > -40; CREATE TABLE rest PARTITION OF t DEFAULT; INSERT INTO t VALUES (0, day({day}))"
+        ))
+        .await;
+        site.maintain().await.exits(exit_code);
+        assert_eq!(site.exists("t_m40").await, exit_code == 3);
+    }
+}
+
+#[tokio::test]
+async fn after_a_gap_a_sweep_of_the_table_waits_with_it() {
+    let site = table_with([-40]).await;
+    site.run("ALTER TABLE t ADD PRIMARY KEY (id, at)").await;
+    site.maintain().await.exits(0);
+    site.add_days("t", -60..-40).await;
+    go_unticked(&site, "1 year").await;
+    site.configure(format!("{DAILY}[sweeps.old]\ntable = 't'\nwhere = 'true'\nenabled = true"));
+    for _ in 0..2 {
+        site.pgretire("run --once").await.says(&["sweep old", "brake"]);
+        assert_eq!(old_rows(&site).await.len(), 20);
+    }
+    site.pgretire("approve t").await.exits(0);
+    site.pgretire("run --once").await.exits(0);
+    assert_eq!(site.value::<i64>("SELECT count(*) FROM t").await, 0);
+}
+
+#[tokio::test]
+async fn a_gap_that_it_does_not_ask_about_stops_no_sweep() {
+    for family in [DAILY.to_owned(), DAILY.replace("retire = true", "retire = false")] {
+        let site = table_with([-5]).await;
+        site.run("ALTER TABLE t ADD PRIMARY KEY (id, at)").await;
+        site.configure(&family);
+        site.maintain().await.exits(0);
+        go_unticked(&site, "1 year").await;
+        site.configure(format!("{family}[sweeps.old]\ntable = 't'\nwhere = 'id = -5'\nenabled = true"));
+        site.pgretire("run --once").await.exits(0);
+        assert_eq!(old_rows(&site).await, [0; 0]);
+    }
+}
+
+#[tokio::test]
 async fn a_shorten_approves_what_it_listed_and_no_more() {
     let site = table_with(-20..-1).await;
     register(&site, DAILY).await;

@@ -3,7 +3,7 @@
 use pgretire::Engine;
 use pgretire_tests::{DEADLINE, Sql};
 
-use crate::site::{ADD_DEFAULT, ADD_JOB, Site, drain, family, jobs_guard, tick, unfinished, with_grace};
+use crate::site::{ADD_DEFAULT, ADD_JOB, Site, drain, family, jobs_guard, step_until, tick, unfinished, with_grace};
 
 /// Day -40 is in its grace.
 async fn in_grace(set_up: &str) -> (Site, Engine) {
@@ -23,6 +23,31 @@ async fn a_day_is_sealed_and_confirmed_again_after_its_grace() {
         assert_eq!(tick(&engine).await.names(), ["sealed", "confirmed", "retired"]);
         assert!(!site.exists("t_m40").await);
     }
+}
+
+#[tokio::test]
+async fn a_grace_is_counted_from_the_detach_however_long_ago_the_fence_was_raised() {
+    for after in ["fenced", "detached"] {
+        let site = Site::new([-40]).await;
+        let engine = site.engine(with_grace(family()));
+        step_until(&engine, after).await;
+        site.end_grace();
+        drain(&engine).await.says(&["t_m40", "held by grace"]);
+        site.clock.advance(time::Duration::hours(23));
+        drain(&engine).await;
+        assert!(site.exists("t_m40").await);
+        site.clock.advance(time::Duration::HOUR);
+        drain(&engine).await.says(&["t_m40", "retired"]);
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_someone_puts_under_another_during_its_grace_is_theirs() {
+    let (site, engine) = in_grace("").await;
+    site.run("CREATE TABLE kept (LIKE t); ALTER TABLE t_m40 INHERIT kept").await;
+    site.end_grace();
+    drain(&engine).await;
+    assert_eq!(site.column::<i64>("SELECT id FROM kept").await, [-40]);
 }
 
 #[tokio::test]

@@ -53,10 +53,12 @@ pub struct Ledger {
     needed_since: BTreeMap<Week, usize>,
     /// The dates that engines have promised.
     promised: BTreeMap<Week, Time>,
-    /// The earliest and the latest time at which each week's last fence may have been raised.
-    fenced: BTreeMap<Week, (Time, Time)>,
+    /// The latest time at which each week's last fence may have been raised.
+    fenced: BTreeMap<Week, Time>,
     /// The operation during which that fence was committed.
     fenced_op: BTreeMap<Week, usize>,
+    /// The earliest time at which each week may have gone out of sight behind that fence.
+    hidden: BTreeMap<Week, Time>,
     moves_seen: HashSet<i64>,
 }
 
@@ -132,6 +134,7 @@ impl Ledger {
         self.note_reprieves(after, model, now);
         for week in self.sight.check(self.op, &moves, after, tally)? {
             self.check_hiding(week).with_context(|| format!("{week:?} went out of sight"))?;
+            self.hidden.extend(self.under_way().map(|attempt| attempt.at).min().map(|at| (week, at)));
         }
         for week in self.admissions.drain(..) {
             let reopened = moves.iter().any(|change| change.week == week && change.to == State::Active);
@@ -185,11 +188,13 @@ impl Ledger {
         self.check_unneeded(actor, *week)?;
         ensure!(!self.held_before(attempt.op).contains(week), "it has been on hold since before the step");
         if *to == State::Retiring {
-            self.fenced.insert(*week, (attempt.at, now));
+            self.fenced.insert(*week, now);
+            self.hidden.remove(week);
             self.fenced_op.insert(*week, self.op);
         } else {
-            let (earliest, _) = self.fenced.get(week).context("it was never fenced")?;
-            ensure!(now >= earliest + model.grace(), "its grace has not ended");
+            ensure!(self.fenced.contains_key(week), "it was never fenced");
+            let hidden_for = self.hidden.get(week).map_or(0, |since| now - since);
+            ensure!(hidden_for >= model.grace(), "its grace has not ended");
         }
         Ok(())
     }
@@ -211,7 +216,7 @@ impl Ledger {
             let due_at = self.latest_due(week, model);
             ensure!(kept.contains(&week) || due_by < due_at, "{week:?} is due, nothing keeps it, and it stays");
             if bucket.state == State::Retiring {
-                let in_grace = now < self.fenced[&week].1 + model.grace();
+                let in_grace = now < self.fenced[&week] + model.grace();
                 ensure!(in_grace && !kept.contains(&week), "the fence of {week:?} is left standing");
             }
         }

@@ -75,3 +75,12 @@ async fn an_owner_that_was_recounted_under_a_wrong_clock_is_recounted_again() {
     run_once(&sweeper).await;
     assert!(db.value::<bool>("SELECT files = 0 AND checked_at <= now() FROM batch.owner_counts").await);
 }
+
+#[tokio::test]
+async fn a_sweep_of_a_familys_table_waits_for_the_engine_to_judge_a_jump() {
+    let db = database(crate::holds::EVENTS).await;
+    crate::holds::registered(&db).await;
+    db.run("UPDATE pgretire.families SET ticked_at = '2020-01-01Z'").await;
+    let cause = tally(&sweeper(&db, [declared("events", "true")], &settings(10))).await.cause;
+    assert!(cause.is_some_and(|cause| cause.contains("brake")) && rows(&db, "events").await == 2);
+}

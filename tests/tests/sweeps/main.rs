@@ -13,4 +13,5 @@ mod objects;
 mod outbox;
 mod sessions;
 mod side_effects;
+mod silence;
 mod support;

@@ -197,8 +197,7 @@ async fn a_hold_on_a_family_inside_a_day_in_its_grace_keeps_it() {
         stage.run_once("grace = '1 day'").await.exits(0);
         site.configure("[families.inner]\ntable = 't_m50'\ninterval = 'hour'\nretention = '10 years'\n");
         stage.run(&site.url(), "hold inner --note audit").await.exits(0);
-        site.run("UPDATE pgretire.buckets SET fenced_at = fenced_at - interval '2 days'").await;
-        site.run("UPDATE pgretire.bucket_notes SET grace_until = grace_until - interval '2 days'").await;
+        crate::retirements::let_the_grace_pass(site).await;
         site.run("UPDATE pgretire.families SET settled_for = NULL").await;
         stage.run_once("grace = '1 day'").await.says(&["t_m40", "dropped"]);
         site.exists("morning").await

@@ -125,11 +125,15 @@ async fn stopped_at(stop: Stop) -> Deployment {
 }
 
 /// The command reads the real clock, so the dates move instead.
-async fn let_the_grace_pass(site: &Deployment) {
+pub async fn let_the_grace_pass(site: &Deployment) {
     site.run(
         "UPDATE pgretire.buckets SET fenced_at = fenced_at - interval '8 days' WHERE state = 'retiring';
          UPDATE pgretire.bucket_notes SET grace_until = grace_until - interval '8 days';
-         UPDATE pgretire.families SET settled_until = settled_until - interval '8 days'",
+         UPDATE pgretire.families SET settled_until = settled_until - interval '8 days';
+         DO $$ BEGIN
+             UPDATE pgretire.bucket_notes SET grace_from = grace_from - interval '8 days';
+         EXCEPTION WHEN undefined_column THEN -- The release has none.
+         END $$",
     )
     .await;
 }

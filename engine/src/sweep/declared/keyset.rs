@@ -76,6 +76,12 @@ impl Keyset {
         Ok(keys)
     }
 
+    /// The keys of the rows that meet a condition.
+    pub(super) async fn among(&self, db: &ClientWrapper, from_item: &str, condition: &str) -> Result<Vec<String>> {
+        let keys = format!("SELECT ARRAY(SELECT {} FROM {from_item} WHERE {condition})", self.text());
+        Ok(db.query_typed_one(&keys, &[]).await?.try_get(0)?)
+    }
+
     /// Each table gets its own LIMIT: with one over the union, the planner may sort them all.
     fn first_rows(&self, from_items: &[String], clauses: &str) -> String {
         let columns: Vec<_> = self.0.iter().map(|column| format!("{} AS {}", column.value, column.name)).collect();

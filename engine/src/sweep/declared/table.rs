@@ -1,11 +1,12 @@
 //! What the catalog and the registry say about a declared sweep's table.
 
 use deadpool_postgres::ClientWrapper;
+use time::OffsetDateTime;
 
 use super::keyset::Keyset;
 use super::wrong;
 use crate::db::query;
-use crate::model::{FamilySpec, Result, TableName};
+use crate::model::{Error, FamilySpec, Result, TableName};
 
 /// The configured families, which may not be registered yet.
 #[derive(Clone, Debug)]
@@ -59,6 +60,20 @@ impl Table {
             ancestors: first.get("ancestors"),
             migrated: first.get("migrated"),
         })
+    }
+
+    /// A wrong clock must not empty by a condition what the brake keeps from being dropped.
+    pub(super) async fn refuse_if_braked(&self, db: &ClientWrapper, now: OffsetDateTime) -> Result<()> {
+        if !self.migrated || self.ancestors.is_empty() {
+            return Ok(());
+        }
+        let Some(family) = query(db, sql!("sweep/braked_find"), &[&self.ancestors, &now]).await?.pop() else {
+            return Ok(());
+        };
+        Err(Error::refused(
+            format!("it waits for the brake of family {}, which went without a run for long", family.get::<_, &str>(0)),
+            "check the clock; then run that family, and `pgretire approve` it if it asks",
+        ))
     }
 
     pub(super) async fn has_cascades(&self, db: &ClientWrapper) -> Result<bool> {

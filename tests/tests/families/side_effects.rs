@@ -1,0 +1,77 @@
+//! Keys and triggers that a host adds must not turn a sweep into a deletion of rows that are to be kept.
+
+use std::sync::Arc;
+
+use pgretire::{Bounds, DeclaredSweep, Engine, FamilySpec, Interval, Settings, SweepSettings, Sweeper};
+use pgretire_tests::DEADLINE;
+use time::Duration;
+
+use crate::service::*;
+use crate::sweeping::*;
+
+/// A batch that is due for archiving, and the family `usage` with a row for each of its requests.
+async fn with_usage(link: &str) -> (Service, Engine) {
+    let service = Service::new().await;
+    service.finished().await;
+    service.set_clock(start() + Duration::DAY);
+    service
+        .db
+        .run(&format!(
+            "CREATE TABLE usage (batch_id bigint, line int, at timestamptz) PARTITION BY RANGE (at);
+             CREATE TABLE usage_rest PARTITION OF usage DEFAULT;
+             INSERT INTO usage SELECT batch_id, line, '2020-01-01Z' FROM batch.requests; {link}"
+        ))
+        .await;
+    let usage = FamilySpec::new("usage", "usage", Interval::Day, "100 years".parse().unwrap());
+    let engine = Engine::new(service.db.pool(), vec![usage], Settings::default()).unwrap();
+    engine.create_ahead().await.unwrap();
+    (service, engine)
+}
+
+async fn usage_rows(service: &Service) -> i64 {
+    service.db.value("SELECT count(*) FROM usage").await
+}
+
+#[tokio::test]
+async fn archiving_is_refused_if_a_key_would_carry_it_into_a_family() {
+    let key = "ALTER TABLE usage ADD CONSTRAINT billed FOREIGN KEY (batch_id, line) REFERENCES batch.requests ON DELETE CASCADE";
+    let (service, _) = with_usage(key).await;
+    let cause = service.turn(ARCHIVING).await.cause.unwrap_or_default();
+    assert!(cause.contains("family usage") && cause.contains("billed"), "{cause}");
+    assert_eq!(usage_rows(&service).await, 3);
+}
+
+#[tokio::test]
+async fn archiving_waits_if_its_triggers_would_change_held_rows() {
+    for family in [Some("usage"), None] {
+        let (service, engine) = with_usage(
+            "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM usage; RETURN NULL; END';
+             CREATE TRIGGER tidy AFTER DELETE ON batch.requests EXECUTE FUNCTION tidy()",
+        )
+        .await;
+        engine.hold(family, Bounds::ALL, "audit").await.unwrap();
+        assert_eq!((service.sweep(ARCHIVING).await.waiting, usage_rows(&service).await), (1, 3));
+    }
+}
+
+#[tokio::test]
+async fn a_declared_sweep_erases_no_held_results_that_are_yet_to_be_archived() {
+    for table in ["users", "batch.requests"] {
+        let service = Service::new().await;
+        service.finished().await;
+        service
+            .db
+            .run(
+                "CREATE TABLE users (name text PRIMARY KEY); INSERT INTO users VALUES ('ada');
+                 CREATE FUNCTION purge() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM batch.requests; RETURN NULL; END';
+                 CREATE TRIGGER purge AFTER DELETE ON users EXECUTE FUNCTION purge()",
+            )
+            .await;
+        service.hold(Some(ARCHIVE), bounds(0)).await;
+        let sweep = Arc::new(DeclaredSweep::new("purge", table, "true", &[]).enabled(true));
+        let sweeper = Sweeper::new(service.db.pool(), vec![sweep], SweepSettings::default()).unwrap();
+        let pass = sweeper.run_once(DEADLINE, |_| {}).await.unwrap();
+        assert_eq!(service.count("requests").await, 3, "{pass:?}");
+        assert!(pass.sweeps[0].cause.as_ref().is_some_and(|cause| cause.contains("hold")), "{pass:?}");
+    }
+}
