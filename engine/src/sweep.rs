@@ -98,6 +98,8 @@ pub struct SweepRules {
     /// Whether the kind keeps to [`Walk::chunk`]. If so, a time-out shrinks the chunk before any item is
     /// blamed. Default: false.
     pub chunked: bool,
+    /// It knows nothing of a family's staging table, so a hold on that family covers the whole table.
+    pub(crate) declared: bool,
 }
 
 impl Default for SweepRules {
@@ -109,6 +111,7 @@ impl Default for SweepRules {
             destroys: true,
             moves_rows: false,
             chunked: false,
+            declared: false,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What a store holds, by its manifests alone.
 
+use std::collections::{BTreeSet, HashSet};
+
 use futures_util::{StreamExt, stream};
 use object_store::path::Path;
 use pgretire::{Bounds, Moment, Result};
@@ -57,6 +59,17 @@ pub struct Listing {
     pub exports: Vec<Export>,
     /// Those whose manifests cannot be read.
     pub damaged: Vec<Damaged>,
+}
+
+impl Listing {
+    /// Counts each of these locations as damaged unless it is listed.
+    pub fn expect<'a>(&mut self, locations: impl IntoIterator<Item = &'a String>) {
+        let listed: HashSet<_> =
+            self.exports.iter().map(|it| &it.location).chain(self.damaged.iter().map(|it| &it.location)).collect();
+        let missing: BTreeSet<_> = locations.into_iter().filter(|location| !listed.contains(location)).collect();
+        let cause = "it is missing from the store, or its manifest is";
+        self.damaged.extend(missing.into_iter().map(|it| Damaged { location: it.clone(), cause: cause.to_owned() }));
+    }
 }
 
 impl Export {

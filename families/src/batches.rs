@@ -41,6 +41,7 @@ impl Batches {
         };
         vec![
             weekly(&names.archive_family, archive_table)
+                .staging_table(names.table("requests"))
                 .guard(ArchiveGuard { names: names.clone(), erases })
                 .completion(ArchiveCompletion { names: names.clone(), clock: config.clock.clone() })
                 .retire(config.retire_archive),

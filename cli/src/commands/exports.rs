@@ -1,4 +1,6 @@
-//! `exports` and `import`. They need only the config file's stores, and no registry.
+//! `exports` and `import`. They work with the config file's stores alone, without a registry.
+
+use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use pgretire::{Bounds, printable};
@@ -19,7 +21,13 @@ pub async fn list(global: &Global, args: &args::Exports) -> Result<Exit> {
     let (stores, is_rule) = stores(global, family)?;
     let mut all = Listing::default();
     for store in stores {
-        let mut listing = store.exports(family.filter(|_| !is_rule)).await?;
+        let family = family.filter(|_| !is_rule);
+        let kept = if args.verify { kept_in(global, &store, family).await } else { HashSet::new() };
+        let mut listing = store.exports(family).await?;
+        if !kept.is_empty() {
+            // Asked again, since one may have expired during the listing.
+            listing.expect(kept.intersection(&kept_in(global, &store, family).await));
+        }
         if args.verify {
             verify(&store, &mut listing, &progress).await;
         }
@@ -33,6 +41,20 @@ pub async fn list(global: &Global, args: &args::Exports) -> Result<Exit> {
         output::warn(&format!("fault: {}: {}\n", printable(&damaged.location), printable(&damaged.cause)));
     }
     Ok(if all.damaged.is_empty() { Exit::Done } else { Exit::Attention })
+}
+
+/// The locations of the exports that the registry has in this store: none if there is no registry to ask.
+async fn kept_in(global: &Global, store: &Store, family: Option<&str>) -> HashSet<String> {
+    let query = "SELECT location FROM pgretire.export_status \
+                 WHERE state = 'kept' AND starts_with(location, $1 || '/') AND family = coalesce($2, family)";
+    let ask = async {
+        let db = pool(global)?.get().await.map_err(pgretire::Error::from)?;
+        Ok::<_, anyhow::Error>(db.query(query, &[&store.location(), &family]).await.map_err(pgretire::Error::from)?)
+    };
+    let rows = ask.await.inspect_err(|error| {
+        output::warn(&format!("note: without the registry, an export that is wholly missing is not noticed: {error}\n"))
+    });
+    rows.iter().flatten().map(|row| row.get(0)).collect()
 }
 
 /// Moves the exports that do not match to the damaged ones.

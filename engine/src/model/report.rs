@@ -201,6 +201,8 @@ pub struct Stake {
     pub bounds: Bounds,
     /// No row of the table is outside them.
     pub every_row: bool,
+    /// Exports that are past `export_retention` would be deleted too.
+    pub expired_exports: bool,
     /// The two sizes, as the server words them.
     #[serde(skip)]
     pub(crate) sizes: String,
@@ -210,7 +212,8 @@ impl fmt::Display for Stake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { partitions, all_partitions, sizes, bounds, .. } = self;
         let rows = if self.every_row { ", with every row of the table" } else { "" };
-        write!(f, "{partitions} of {all_partitions} partitions ({sizes}), from {bounds}{rows}")
+        let exports = if self.expired_exports { ", and the expired exports" } else { "" };
+        write!(f, "{partitions} of {all_partitions} partitions ({sizes}), from {bounds}{rows}{exports}")
     }
 }
 

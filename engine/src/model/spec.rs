@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{
     Completion, ConfigError, Exporter, Grace, Guard, Ident, Interval, Key, KeyExpressions, PartitionName, Period,
-    Problem, Rule,
+    Problem, Rule, TableName,
 };
 
 const MAX_PREMAKE: u32 = 1_000;
@@ -42,6 +42,7 @@ pub struct FamilySpec {
     pub(crate) time_zone: String,
     pub(crate) grace: Option<Grace>,
     pub(crate) grace_schema: Option<Ident>,
+    pub(crate) staging_table: Option<TableName>,
     pub(crate) export: Option<Arc<dyn Exporter>>,
     /// Without one, exports are kept for ever.
     pub(crate) export_retention: Option<Period>,
@@ -74,6 +75,7 @@ impl FamilySpec {
             time_zone: "UTC".to_owned(),
             grace: None,
             grace_schema: None,
+            staging_table: None,
             export: None,
             export_retention: None,
             guards: Vec::new(),
@@ -148,6 +150,12 @@ impl FamilySpec {
     /// The schema, letter for letter, in which detached tables wait out their grace.
     pub fn grace_schema(self, schema: impl Into<String>) -> Self {
         Self { grace_schema: Some(Ident::new(schema)), ..self }
+    }
+
+    /// A plain table whose rows will move into this family. No declared sweep changes it while the family
+    /// is under a legal hold.
+    pub fn staging_table(self, table: TableName) -> Self {
+        Self { staging_table: Some(table), ..self }
     }
 
     /// Drops a bucket only once it has been copied to this store and read back.

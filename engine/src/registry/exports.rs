@@ -84,6 +84,11 @@ pub(crate) async fn survey(session: &Session, family: &str, store: &str) -> Resu
     Ok((row.get("needless"), row.get("expires_at")))
 }
 
+/// The key of one export that the store has to have.
+pub(crate) async fn find_kept(session: &Session, family: &str, store: &str) -> Result<Option<String>> {
+    Ok(session.rows(sql!("export/kept_find"), &[&family, &store]).await?.pop().map(|row| row.get(0)))
+}
+
 /// An export that may go. No hold or promise can come to keep it until commit.
 pub(crate) async fn lock_expired(
     session: &Session,

@@ -28,7 +28,11 @@ pub(crate) async fn export(
     budget: &mut LockBudget,
 ) -> StepResult<ExportRecord> {
     let started = Instant::now();
-    // First, so that the store never has two exports of one bucket.
+    // An empty folder in the store's place must not take an export, and so come to pass for the store.
+    if let Some(key) = exports::find_kept(cx.session, &cx.spec.name, exporter.location()).await? {
+        while_connected(cx, exporter.stamp(&key)).await?;
+    }
+    // So that the store never has two exports of one bucket.
     discard_needless(cx, exporter, Some(candidate.seen.live.id)).await?;
     let (id, source, keep_until) = begin(cx, exporter, candidate, budget).await?;
     let options = cx.lock_options(Step::Export, Commit::Rollback);

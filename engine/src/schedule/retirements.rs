@@ -116,7 +116,8 @@ impl Retirements<'_, '_> {
             return Ok(());
         }
         let mut observed = Vec::new();
-        if spec.retire && !due.is_empty() {
+        // An engine that drops nothing still has to tell whether the sweeps may go on.
+        if (spec.retire || caution == Caution::Jumped) && !due.is_empty() {
             observed = Observed::read(session, table, &settings.clock, due).await?;
         }
         observed.sort_by_key(|seen| seen.bucket.bounds);
@@ -126,6 +127,7 @@ impl Retirements<'_, '_> {
         }
         match brake {
             Brake::Idle => {}
+            _ if !spec.retire => {}
             Brake::Passes => families::release_brake(session, &spec.name, ticked_at).await?,
             Brake::Stops(stake, stopped) => {
                 due.retain(|bucket| !stopped.contains(&bucket.oid));

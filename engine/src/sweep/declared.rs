@@ -52,7 +52,7 @@ impl DeclaredSweep {
             table: table.into(),
             condition: condition.into(),
             families: ConfiguredFamilies::new(families),
-            rules: SweepRules::default(),
+            rules: SweepRules { declared: true, ..SweepRules::default() },
         }
     }
 
@@ -138,7 +138,6 @@ impl Sweep for DeclaredSweep {
         }
         targets.refuse_other_hidden_reads(db).await?;
         targets.table.refuse_if_braked(db, walk.now).await?;
-        db.batch_execute("SET LOCAL pgretire.declared_sweep = on").await?;
         let cascades = targets.table.has_cascades(db).await?;
         for (from_item, matched) in matches {
             let deleted = if cascades {

@@ -12,7 +12,7 @@ use crate::model::{Error, Result};
 /// A condition for the rows of `tables` that no legal hold may cover. The caller has locked them, so
 /// that none is attached to a held family meanwhile.
 pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<String> {
-    let free: Option<Vec<u32>> = query(db, sql!("sweep/held_list"), &[&tables]).await?[0].get("free");
+    let free: Option<Vec<u32>> = query(db, sql!("sweep/held_list"), &[&tables, &true]).await?[0].get("free");
     Ok(free.map_or("true".to_owned(), |free| {
         format!("tableoid = ANY ('{{{}}}')", free.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
     }))
@@ -20,26 +20,31 @@ pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<St
 
 /// How much the session has changed each held table. Only the difference of two readings in one
 /// transaction means anything: the server's counters carry on until it has reported them.
-pub(super) struct HeldChanges(HashMap<u32, i64>);
+pub(super) struct HeldChanges {
+    counts: HashMap<u32, i64>,
+    with_staging: bool,
+}
 
 impl HeldChanges {
-    pub(super) async fn read(db: &ClientWrapper) -> Result<Self> {
-        Self::read_with(db, Vec::new()).await
+    /// `with_staging` includes the staging tables of held families.
+    pub(super) async fn read(db: &ClientWrapper, with_staging: bool) -> Result<Self> {
+        Self::read_with(db, with_staging, Vec::new()).await
     }
 
     pub(super) async fn have_grown(&self, db: &ClientWrapper) -> Result<bool> {
         // A table that was dropped since is in the earlier list only.
-        let now = Self::read_with(db, self.0.keys().copied().collect()).await?;
-        Ok(now.0.iter().any(|(table, changes)| changes != self.0.get(table).unwrap_or(&0)))
+        let now = Self::read_with(db, self.with_staging, self.counts.keys().copied().collect()).await?;
+        Ok(now.counts.iter().any(|(table, changes)| changes != self.counts.get(table).unwrap_or(&0)))
     }
 
-    async fn read_with(db: &ClientWrapper, mut tables: Vec<u32>) -> Result<Self> {
-        tables.extend(query(db, sql!("sweep/held_list"), &[&Vec::<u32>::new()]).await?[0].get::<_, Vec<u32>>("held"));
+    async fn read_with(db: &ClientWrapper, with_staging: bool, mut tables: Vec<u32>) -> Result<Self> {
+        let listed = query(db, sql!("sweep/held_list"), &[&Vec::<u32>::new(), &with_staging]).await?;
+        tables.extend(listed[0].get::<_, Vec<u32>>("held"));
         let rows = query(db, sql!("sweep/changes_count"), &[&tables]).await?;
         if rows.iter().any(|row| !row.get::<_, bool>("counted")) {
             let found = "track_counts is off, so a change to rows under a legal hold would go unseen";
             return Err(Error::refused(found, "switch it on, as autovacuum needs it too"));
         }
-        Ok(Self(rows.iter().map(|row| (row.get("relation"), row.get("changes"))).collect()))
+        Ok(Self { counts: rows.iter().map(|row| (row.get("relation"), row.get("changes"))).collect(), with_staging })
     }
 }

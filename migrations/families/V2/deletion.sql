@@ -76,14 +76,3 @@ BEGIN
     END IF;
     RETURN changed;
 END $$;
-
--- The engine knows only a family's partitions. This keeps a declared sweep, and its triggers, from held live results.
-CREATE FUNCTION batch.keep_held_results() RETURNS trigger
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM batch.check_unheld(b.created_at, b.archive_bucket) FROM batch.batches b WHERE b.id = OLD.batch_id;
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER pgretire_held AFTER DELETE ON batch.requests FOR EACH ROW
-WHEN (current_setting('pgretire.declared_sweep', true) = 'on') EXECUTE FUNCTION batch.keep_held_results();

@@ -1,4 +1,4 @@
--- `held`: the tables that a hold may cover.
+-- `held`: the tables that a hold may cover, with the families' staging tables if $2.
 -- `free`: the tables $1 and their partitions, less what any hold may cover; NULL if there is no hold.
 -- A deletion names what is free, so that a partition which is attached a moment later is left alone.
 WITH RECURSIVE families AS (
@@ -11,6 +11,8 @@ WITH RECURSIVE families AS (
         -- So is a table that has taken the name of the family's, and perhaps its rows.
         SELECT unnest(ARRAY[parent, pgretire.table_named(parent_schema, parent_name)])::oid, 'doubtful'
         FROM families
+        UNION ALL
+        SELECT pgretire.table_named(staging_table[1], staging_table[2])::oid, 'doubtful' FROM families WHERE $2
         UNION ALL
         -- And a DEFAULT partition that someone has detached.
         SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'

@@ -49,13 +49,41 @@ async fn an_empty_folder_in_the_place_of_the_store_is_not_taken_for_a_deletion()
     let (site, engine) = exported().await;
     let (folder, elsewhere) = (site.root.path().join("t"), tempfile::tempdir().unwrap());
     std::fs::rename(&folder, elsewhere.path().join("t")).unwrap();
+    site.add_days("t", [-39]).await;
     site.clock.advance(time::Duration::days(7));
-    tick(&engine).await.says(&["mount its disk"]);
-    assert_eq!(site.value::<i64>("SELECT count(*) FROM pgretire.export_status").await, 2);
+    for _ in 0..3 {
+        tick(&engine).await.says(&["mount its disk"]);
+    }
+    assert!(site.exists("t_m39").await && !folder.exists());
+    assert_eq!(site.value::<i64>("SELECT count(*) FROM pgretire.export_status WHERE state = 'kept'").await, 2);
 
     std::fs::rename(elsewhere.path().join("t"), folder).unwrap();
     pass_days(&site, &engine, 1).await;
     assert_eq!(site.exported().await, [0; 0]);
+}
+
+#[tokio::test]
+async fn after_a_gap_exports_wait_for_an_approval_even_if_the_due_partitions_are_empty() {
+    let (site, _) = exported().await;
+    site.run("TRUNCATE t").await;
+    let engine = site.engine(kept_for(site.family(), 45).brake(true));
+    site.clock.advance(time::Duration::days(365));
+    let run = async || engine.run_once(pgretire_tests::DEADLINE, |_| {}).await.unwrap().is_complete();
+    assert!(!run().await && !run().await);
+    assert_eq!(site.exported().await, [-41, -40]);
+    assert!(engine.approve("t").await.unwrap().unwrap().stake.to_string().contains("expired exports"));
+    run().await;
+    run().await;
+    assert_eq!(site.store().exports(None).await.unwrap().exports.len(), 0);
+}
+
+#[tokio::test]
+async fn verifying_finds_an_export_that_is_wholly_missing() {
+    let (site, _) = exported().await;
+    site.pgretire("exports --verify").await.exits(0);
+    let manifest = site.file("manifest.json");
+    std::fs::remove_dir_all(manifest.parent().unwrap()).unwrap();
+    site.pgretire("exports --verify").await.exits(3).says(&[manifest.parent().unwrap().to_str().unwrap(), "missing"]);
 }
 
 #[tokio::test]

@@ -55,23 +55,36 @@ async fn archiving_waits_if_its_triggers_would_change_held_rows() {
 }
 
 #[tokio::test]
-async fn a_declared_sweep_erases_no_held_results_that_are_yet_to_be_archived() {
-    for table in ["users", "batch.requests"] {
+async fn a_declared_sweep_changes_no_held_results_that_are_yet_to_be_archived() {
+    let trigger = |body| {
+        format!(
+            "CREATE FUNCTION purge() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body}; RETURN NULL; END';
+             CREATE TRIGGER purge AFTER DELETE ON users EXECUTE FUNCTION purge()"
+        )
+    };
+    let cascades = "ALTER TABLE batch.batches ADD FOREIGN KEY (owner) REFERENCES users ON DELETE CASCADE;
+                    ALTER TABLE batch.requests ADD FOREIGN KEY (batch_id) REFERENCES batch.batches ON DELETE CASCADE";
+    for (table, path) in [
+        ("users", trigger("DELETE FROM batch.requests")),
+        ("users", trigger("UPDATE batch.requests SET result = NULL")),
+        ("users", cascades.to_owned()),
+        ("batch.requests", String::new()),
+    ] {
         let service = Service::new().await;
         service.finished().await;
         service
             .db
-            .run(
-                "CREATE TABLE users (name text PRIMARY KEY); INSERT INTO users VALUES ('ada');
-                 CREATE FUNCTION purge() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM batch.requests; RETURN NULL; END';
-                 CREATE TRIGGER purge AFTER DELETE ON users EXECUTE FUNCTION purge()",
-            )
+            .run(&format!("CREATE TABLE users (name text PRIMARY KEY); INSERT INTO users VALUES ('ada'); {path}"))
             .await;
-        service.hold(Some(ARCHIVE), bounds(0)).await;
+        let hold = service.hold(Some(ARCHIVE), bounds(0)).await;
         let sweep = Arc::new(DeclaredSweep::new("purge", table, "true", &[]).enabled(true));
         let sweeper = Sweeper::new(service.db.pool(), vec![sweep], SweepSettings::default()).unwrap();
-        let pass = sweeper.run_once(DEADLINE, |_| {}).await.unwrap();
-        assert_eq!(service.count("requests").await, 3, "{pass:?}");
-        assert!(pass.sweeps[0].cause.as_ref().is_some_and(|cause| cause.contains("hold")), "{pass:?}");
+        let results_left = async || {
+            assert!(sweeper.run_once(DEADLINE, |_| {}).await.unwrap().succeeded());
+            service.count("requests WHERE result IS NOT NULL").await
+        };
+        assert_eq!(results_left().await, 3, "{path}");
+        service.release(hold).await;
+        assert_eq!(results_left().await, 0, "{path}");
     }
 }

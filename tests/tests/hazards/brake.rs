@@ -106,20 +106,37 @@ async fn rows_in_the_default_partition_release_it_only_if_they_are_unexpired() {
 }
 
 #[tokio::test]
-async fn after_a_gap_a_sweep_of_the_table_waits_with_it() {
-    let site = table_with([-40]).await;
-    site.run("ALTER TABLE t ADD PRIMARY KEY (id, at)").await;
-    site.maintain().await.exits(0);
-    site.add_days("t", -60..-40).await;
-    go_unticked(&site, "1 year").await;
-    site.configure(format!("{DAILY}[sweeps.old]\ntable = 't'\nwhere = 'true'\nenabled = true"));
-    for _ in 0..2 {
-        site.pgretire("run --once").await.says(&["sweep old", "brake"]);
-        assert_eq!(old_rows(&site).await.len(), 20);
+async fn after_a_gap_a_sweep_of_the_table_or_one_above_it_waits_with_it() {
+    for table in ["t", "above"] {
+        let site = table_with([-40]).await;
+        site.run(
+            "CREATE TABLE above (LIKE t) PARTITION BY LIST (id); ALTER TABLE above ATTACH PARTITION t DEFAULT;
+             ALTER TABLE above ADD PRIMARY KEY (id, at)",
+        )
+        .await;
+        site.maintain().await.exits(0);
+        site.add_days("t", -60..-40).await;
+        go_unticked(&site, "1 year").await;
+        for family in [DAILY, &DAILY.replace("retire = true", "retire = false"), DAILY] {
+            site.configure(format!("{family}[sweeps.old]\ntable = '{table}'\nwhere = 'true'\nenabled = true"));
+            site.pgretire("run --once").await.says(&["sweep old", "brake"]);
+            assert_eq!(old_rows(&site).await.len(), 20);
+        }
+        site.pgretire("approve t").await.exits(0);
+        site.pgretire("run --once").await.exits(0);
+        assert_eq!(site.value::<i64>("SELECT count(*) FROM t").await, 0);
     }
-    site.pgretire("approve t").await.exits(0);
-    site.pgretire("run --once").await.exits(0);
-    assert_eq!(site.value::<i64>("SELECT count(*) FROM t").await, 0);
+}
+
+#[tokio::test]
+async fn after_a_gap_expired_partitions_under_a_hold_do_not_release_it() {
+    let site = table_with([-40]).await;
+    site.maintain().await.exits(0);
+    site.add_days("t", [-42, -41]).await;
+    site.run("DELETE FROM t WHERE id > -41; INSERT INTO t SELECT n, day(-42) FROM generate_series(100, 20000) n").await;
+    site.pgretire(&format!("hold t {} --note audit", day(&site, -42).await)).await.exits(0);
+    go_unticked(&site, "1 year").await;
+    site.pgretire("run --once").await.exits(3).says(&["brake", "1 of 8"]);
 }
 
 #[tokio::test]

@@ -67,7 +67,8 @@ impl Table {
         if !self.migrated || self.ancestors.is_empty() {
             return Ok(());
         }
-        let Some(family) = query(db, sql!("sweep/braked_find"), &[&self.ancestors, &now]).await?.pop() else {
+        let Some(family) = query(db, sql!("sweep/braked_find"), &[&self.ancestors, &self.oid, &now]).await?.pop()
+        else {
             return Ok(());
         };
         Err(Error::refused(
