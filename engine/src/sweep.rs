@@ -221,7 +221,7 @@ pub struct Swept {
     pub more: bool,
     /// Only so many of the keys, at least one, were looked at. The next page starts after them.
     pub reached: Option<usize>,
-    /// The keys of rows that a DELETE left in place.
+    /// The keys that a DELETE left in place, or whose work met a retiring bucket.
     pub(crate) undeleted: Vec<String>,
 }
 

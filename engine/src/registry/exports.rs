@@ -67,15 +67,16 @@ pub(crate) async fn discard(session: &Session, id: i64) -> Result<()> {
     session.rows(discard, &[&id]).await.map(drop)
 }
 
-/// The ids and keys of the exports whose files have to go. The session must have the lock.
+/// The ids and keys of the exports whose files have to go, and whether the store has surely taken files of the
+/// family. The session must have the lock.
 pub(crate) async fn discard_needless(
     session: &Session,
     family: &str,
     store: &str,
     bucket: Option<i32>,
-) -> Result<Vec<(i64, String)>> {
+) -> Result<Vec<(i64, String, bool)>> {
     let rows = session.rows(sql!("export/discard_needless"), &[&family, &store, &bucket]).await?;
-    Ok(rows.iter().map(|row| (row.get("id"), row.get("key"))).collect())
+    Ok(rows.iter().map(|row| (row.get("id"), row.get("key"), row.get("store_was_used"))).collect())
 }
 
 /// Whether there are exports to discard, and when the next one expires that no hold keeps.

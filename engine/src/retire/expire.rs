@@ -1,5 +1,7 @@
 //! Deleting exports: those that nobody needs, and those that are past `export_retention`. The session must have
 //! the lock on the family's exports. One that cannot be deleted is reported last, and holds up no other.
+//!
+//! Asking for an export's stamp first keeps an empty folder in the store's place from passing for a deletion.
 
 use super::export::while_connected;
 use crate::model::{Bucket, Error, Exporter, Result};
@@ -12,8 +14,11 @@ const MOST: usize = 100;
 /// Deletes the files of exports that were never finished or no longer match: of one bucket, or of all.
 pub(crate) async fn discard_needless(cx: Context<'_>, exporter: &dyn Exporter, bucket: Option<i32>) -> Result<()> {
     let mut failure = None;
-    for (id, key) in exports::discard_needless(cx.session, &cx.spec.name, exporter.location(), bucket).await? {
-        delete(cx, exporter, id, &key, &mut failure).await?;
+    let needless = exports::discard_needless(cx.session, &cx.spec.name, exporter.location(), bucket).await?;
+    for (id, key, store_was_used) in needless {
+        if !store_was_used || succeeds(cx, exporter, exporter.stamp(&key), &mut failure).await? {
+            delete(cx, exporter, id, &key, &mut failure).await?;
+        }
     }
     failure.map_or(Ok(()), Err)
 }
@@ -35,7 +40,6 @@ pub(crate) async fn delete_expired(cx: Context<'_>, exporter: &dyn Exporter, del
             session.run("COMMIT").await?;
             break;
         };
-        // An empty folder in the store's place must not pass for a deletion.
         let mut goes = succeeds(cx, exporter, exporter.stamp(&key), &mut failure).await?;
         if goes && !deletion_began {
             // Committed first, or a crash and then a hold would leave missing files on record as kept.

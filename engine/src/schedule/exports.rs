@@ -134,7 +134,10 @@ impl Retirements<'_, '_> {
         let held = held.or((!lacking.is_empty()).then_some(Held::Rules(lacking)));
         let braked = (caution.is_some_and(|it| it != Caution::New) && spec.brake != Some(false)).then(|| {
             let found = "expired exports stay, since the family went without a run for long";
-            Outcome::Notice(Problem::new(found, "they go once its next partition has passed the brake"))
+            Outcome::Notice(Problem::new(
+                found,
+                "they go once its next partition has passed the brake, or with `brake = false`",
+            ))
         });
         let Some(outcome) = held.map(Outcome::Held).or(braked) else { return Ok(true) };
         self.log.repeat(None, outcome);

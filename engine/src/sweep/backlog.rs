@@ -229,10 +229,10 @@ async fn count_one(
             if let Some(since) =
                 row.get::<_, Option<Moment>>("undeleted_since").filter(|_| rules.enabled && counted.due > 0)
             {
-                counted.due_since = Some(since);
-                counted
-                    .cause
-                    .get_or_insert_with(|| "a transaction has one of them locked, or a trigger keeps it".to_owned());
+                counted.due_since.get_or_insert(since);
+                counted.cause.get_or_insert_with(|| {
+                    "one of them needs a retiring bucket, or is locked, or a trigger keeps it".to_owned()
+                });
             }
             let held = if backlog.hold.is_some() { counted.due } else { counted.due.min(count(row, "held")) };
             (counted.due, counted.held) = (counted.due - held, counted.held + held);

@@ -18,6 +18,7 @@ pub use self::backlog_guard::SweepBacklog;
 use self::table::{ConfiguredFamilies, Table};
 use self::targets::Targets;
 use super::{Cadence, Counted, Sweep, SweepRules, Swept, Walk, count};
+use crate::db::query;
 use crate::model::{BoxError, ConfigError, Error, FamilySpec, Problem, Result};
 use crate::retire::prepare;
 
@@ -198,7 +199,8 @@ impl Sweep for DeclaredSweep {
 
     async fn key_format(&self, db: &ClientWrapper) -> Result<String> {
         let table = Table::find(db, &self.table).await?;
-        Ok(format!("{} ({})", table.name, table.keyset.columns()))
+        let condition: String = query(db, "SELECT to_hex(hashtext($1))", &[&self.condition]).await?[0].get(0);
+        Ok(format!("{} ({}) where {condition}", table.name, table.keyset.columns()))
     }
 
     fn check(&self) -> Result<(), ConfigError> {

@@ -104,8 +104,8 @@ impl PageTransaction<'_> {
                 "rename one of them",
             ));
         }
-        // The schedule that is stored may be that of another table.
-        if !walks && retry.is_none() && self.sweep.key_format(self.db).await? == progress.key_format {
+        // The schedule that is stored may be that of another table or condition.
+        if !walks && retry.is_none() && self.shares_keys(&self.sweep.key_format(self.db).await?, &progress) {
             let next_retry = progress.next_retry.map_or(Moment::Never, |(_, at)| at.into());
             return Ok(Outcome::Idle(next_walk.min(next_retry).since(progress.now.into())));
         }
@@ -129,12 +129,18 @@ impl PageTransaction<'_> {
         self.sweep.validate(self.db).await?;
         let key_format = self.sweep.key_format(self.db).await?;
         self.db.batch_execute("ROLLBACK TO validation; RELEASE validation").await?;
-        let is_same = key_format == progress.key_format;
-        if !is_same {
-            query(self.db, sql!("sweep/kind_reset"), &[&self.sweep.name(), &key_format]).await?;
+        let is_same = self.shares_keys(&key_format, &progress);
+        if key_format != progress.key_format {
+            query(self.db, sql!("sweep/kind_reset"), &[&self.sweep.name(), &key_format, &is_same]).await?;
         }
         self.pass_state.key_format = Some(key_format);
         Ok(is_same)
+    }
+
+    /// A declared sweep's cursor that was stored without its condition counts as its own.
+    fn shares_keys(&self, key_format: &str, stored: &Progress) -> bool {
+        let keys = key_format.rsplit_once(" where ").filter(|_| self.rules.declared).map(|(keys, _)| keys);
+        key_format == stored.key_format || keys == Some(&stored.key_format)
     }
 
     async fn retry(&mut self, mut progress: Progress, key: String) -> Result<Outcome> {
@@ -178,15 +184,6 @@ impl PageTransaction<'_> {
                     self.chunk_limit.quickly_changed(swept.rows);
                 }
                 progress.more |= swept.more;
-                if !swept.undeleted.is_empty() {
-                    let name = self.sweep.name();
-                    query(
-                        self.db,
-                        sql!("sweep/undeleted_save"),
-                        &[&name, &progress.walks, &swept.undeleted, &walk.now],
-                    )
-                    .await?;
-                }
                 match swept.reached.filter(|reached| (1..keys.len()).contains(reached)) {
                     Some(reached) => {
                         progress.after = Some(keys.swap_remove(reached - 1));
@@ -209,6 +206,12 @@ impl PageTransaction<'_> {
                 Outcome::Worked(Swept::default())
             }
         };
+        if let Outcome::Worked(Swept { undeleted, .. }) = &outcome
+            && !undeleted.is_empty()
+        {
+            query(self.db, sql!("sweep/undeleted_save"), &[&self.sweep.name(), &progress.walks, undeleted, &walk.now])
+                .await?;
+        }
         self.save(&progress).await?;
         Ok(outcome)
     }
@@ -222,11 +225,11 @@ impl PageTransaction<'_> {
         self.rules.chunked && timed_out && self.chunk_limit.shrink()
     }
 
-    /// A retirement is soon over, so the next walk meets that key. Walks skip the others until their retry.
+    /// A retirement is usually soon over, so the next walk meets that key. Walks skip the others until their retry.
     async fn put_off(&self, key: &str, reason: RolledBack) -> Result<Outcome> {
         let waiting = Swept::default().waiting(1);
         let (held, cause, swept) = match reason {
-            RolledBack::Retiring => return Ok(Outcome::Worked(waiting)),
+            RolledBack::Retiring => return Ok(Outcome::Worked(Swept { undeleted: vec![key.to_owned()], ..waiting })),
             RolledBack::Held => (true, "its work would change rows under a legal hold".to_owned(), waiting),
             RolledBack::Failed(error) => {
                 (false, error.to_string(), Swept::default().failed(1).cause(error.to_string()))

@@ -63,6 +63,26 @@ async fn an_empty_folder_in_the_place_of_the_store_is_not_taken_for_a_deletion()
 }
 
 #[tokio::test]
+async fn an_export_is_not_recorded_as_discarded_while_its_disk_is_missing() {
+    let site = Site::new([-40]).await;
+    let engine = site.exporting();
+    step_until(&engine, "exported").await;
+    let (folder, elsewhere) = (site.root.path().join("t"), tempfile::tempdir().unwrap());
+    std::fs::rename(&folder, elsewhere.path().join("t")).unwrap();
+    site.run("DELETE FROM t WHERE id = -40").await;
+    for _ in 0..3 {
+        site.clock.advance(time::Duration::HOUR);
+        tick(&engine).await;
+    }
+    assert!(site.exists("t_m40").await && !folder.exists());
+
+    std::fs::rename(elsewhere.path().join("t"), folder).unwrap();
+    site.clock.advance(time::Duration::HOUR);
+    drain(&engine).await;
+    assert_eq!((site.exported().await, site.exists("t_m40").await), (vec![], false));
+}
+
+#[tokio::test]
 async fn after_a_gap_exports_wait_for_an_approval_even_if_the_due_partitions_are_empty() {
     let (site, _) = exported().await;
     site.run("TRUNCATE t").await;

@@ -11,9 +11,9 @@ use crate::support::*;
 async fn a_row_that_stays_walk_after_walk_is_overdue() {
     let keep = "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
                 CREATE TRIGGER keep BEFORE DELETE ON t FOR EACH ROW WHEN (OLD.id = 2) EXECUTE FUNCTION keep()";
-    for (cause, end) in
-        [(keep, "DROP TRIGGER keep ON t"), ("BEGIN; SELECT FROM t WHERE id = 2 FOR KEY SHARE", "COMMIT")]
-    {
+    let fenced = keep.replace("RETURN NULL", "RAISE check_violation USING CONSTRAINT = ''pgretire_bucket_retiring''");
+    let locked = ("BEGIN; SELECT FROM t WHERE id = 2 FOR KEY SHARE", "COMMIT");
+    for (cause, end) in [(keep, "DROP TRIGGER keep ON t"), (&fenced, "DROP TRIGGER keep ON t"), locked] {
         let (db, settings) = (database(&table("t", 3)).await, settings(10));
         let (sweeper, other) = (sweeper(&db, [declared("t", "gone")], &settings), db.connect().await);
         other.run(cause).await;
@@ -34,12 +34,12 @@ async fn a_row_that_stays_walk_after_walk_is_overdue() {
 }
 
 #[tokio::test]
-async fn a_sweep_is_not_starved_by_one_of_its_name_on_another_table() {
+async fn a_sweep_is_not_starved_by_another_of_its_name() {
     let db = database(&(table("a", 2) + &table("b", 2))).await;
-    for table in ["a", "b"] {
-        let sweep = pgretire::DeclaredSweep::new("expired", table, "gone", &[]).enabled(true);
+    for (table, condition, left) in [("a", "id = 1", 1), ("b", "id = 1", 1), ("b", "id = 2", 0)] {
+        let sweep = pgretire::DeclaredSweep::new("expired", table, condition, &[]).enabled(true);
         run_once(&sweeper(&db, [sweep.every(Duration::from_secs(3_600))], &settings(10))).await;
-        assert_eq!(rows(&db, table).await, 0);
+        assert_eq!(rows(&db, table).await, left);
     }
 }
 

@@ -73,7 +73,7 @@ impl Table {
         };
         Err(Error::refused(
             format!("it waits for the brake of family {}, which went without a run for long", family.get::<_, &str>(0)),
-            "check the clock; then run that family, and `pgretire approve` it if it asks",
+            "check the clock; then run that family, and `pgretire approve` it if the sweep still waits",
         ))
     }
 
