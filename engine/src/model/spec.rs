@@ -152,8 +152,8 @@ impl FamilySpec {
         Self { grace_schema: Some(Ident::new(schema)), ..self }
     }
 
-    /// A plain table whose rows will move into this family. No declared sweep changes it while the family
-    /// is under a legal hold.
+    /// A plain table whose rows will move into this family. While the family is under a legal hold, no
+    /// declared sweep changes that table, or a bucket later than the hold.
     pub fn staging_table(self, table: TableName) -> Self {
         Self { staging_table: Some(table), ..self }
     }

@@ -129,7 +129,7 @@ impl PageTransaction<'_> {
         self.sweep.validate(self.db).await?;
         let key_format = self.sweep.key_format(self.db).await?;
         self.db.batch_execute("ROLLBACK TO validation; RELEASE validation").await?;
-        let is_same = self.shares_keys(&key_format, &progress);
+        let is_same = self.shares_keys(&key_format, progress);
         if key_format != progress.key_format {
             query(self.db, sql!("sweep/kind_reset"), &[&self.sweep.name(), &key_format, &is_same]).await?;
         }
@@ -201,7 +201,8 @@ impl PageTransaction<'_> {
                 if !smaller_chunk {
                     self.page_limit.halve(examined.min(limit));
                 }
-                // Also at the start of a walk, the next turn must carry on.
+                // Also at the start of a walk, the next turn must carry on. It counts that walk again.
+                progress.walks -= i64::from(walk.after.is_none());
                 (progress.after, progress.more) = (walk.after.clone(), progress.more || walk.after.is_none());
                 Outcome::Worked(Swept::default())
             }

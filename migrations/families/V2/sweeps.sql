@@ -144,6 +144,13 @@ BEGIN
         WHERE b.id = $1 AND b.counts_frozen_at <= finished_by AND b.deleted_at IS NULL AND b.live_lines > 0;
         RETURN;
     END IF;
+    -- A key or a trigger could carry the move's DELETE into any table.
+    IF EXISTS (SELECT FROM pgretire.holds h WHERE h.family IS NULL) AND EXISTS (
+        SELECT FROM pg_catalog.pg_trigger t WHERE t.tgrelid = 'batch.requests'::regclass AND t.tgtype & 8 <> 0 AND t.tgenabled <> 'D'
+    ) THEN
+        outcome := 'waiting';
+        RETURN;
+    END IF;
     IF finished.archive_bucket IS NOT NULL THEN
         week_state := pgretire.try_admit('batch_archive', finished.archive_bucket);
     END IF;

@@ -20,7 +20,9 @@ WITH RECURSIVE families AS (
         UNION ALL
         SELECT b.relation::oid, CASE WHEN EXISTS (
             SELECT 1 FROM pgretire.holds h
-            WHERE coalesce(h.family, b.family) = b.family AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
+            WHERE coalesce(h.family, b.family) = b.family AND h.lower_bound < b.upper_bound
+              -- Staged rows may have moved into any later bucket.
+              AND (b.lower_bound < h.upper_bound OR $2 AND b.family IN (SELECT name FROM families WHERE staging_table IS NOT NULL))
         ) THEN 'held' WHEN clause IS NULL OR clause IN (b.bound_clause, in_utc) THEN 'free' ELSE 'rebound' END
         FROM pgretire.buckets b,
         -- One that was attached again with other bounds may have taken over held rows.

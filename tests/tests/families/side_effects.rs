@@ -55,6 +55,36 @@ async fn archiving_waits_if_its_triggers_would_change_held_rows() {
 }
 
 #[tokio::test]
+async fn under_a_hold_on_everything_archiving_carries_no_deletion_into_any_table() {
+    let (service, engine) = with_usage(
+        "CREATE TABLE notes AS SELECT batch_id, line FROM batch.requests;
+         ALTER TABLE notes ADD FOREIGN KEY (batch_id, line) REFERENCES batch.requests ON DELETE CASCADE",
+    )
+    .await;
+    let hold = engine.hold(None, Bounds::ALL, "audit").await.unwrap().hold;
+    service.sweep(ARCHIVING).await;
+    assert_eq!(service.db.value::<i64>("SELECT count(*) FROM notes").await, 3);
+    engine.release(hold.id).await.unwrap();
+    assert_eq!(service.sweep(ARCHIVING).await.done, 1);
+}
+
+#[tokio::test]
+async fn a_declared_sweep_leaves_held_results_that_were_archived_into_a_later_week() {
+    let service = Service::new().await;
+    let batch = service.finished().await;
+    service.go_to(due(0)).await;
+    service.retire(&[ARCHIVE]).await;
+    assert_eq!(service.archive(batch).await.archive_bucket, Some(week(1)));
+    service.hold(Some(ARCHIVE), bounds(0)).await;
+    let sweep = Arc::new(DeclaredSweep::new("purge", "batch.batch_requests_archive", "true", &[]).enabled(true));
+    let mut settings = SweepSettings::default();
+    settings.clock = service.config.clock.clone();
+    let pass =
+        Sweeper::new(service.db.pool(), vec![sweep], settings).unwrap().run_once(DEADLINE, |_| {}).await.unwrap();
+    assert_eq!((pass.succeeded(), service.count("batch_requests_archive").await), (true, 3));
+}
+
+#[tokio::test]
 async fn a_declared_sweep_changes_no_held_results_that_are_yet_to_be_archived() {
     let trigger = |body| {
         format!(

@@ -14,22 +14,23 @@ async fn a_row_that_stays_walk_after_walk_is_overdue() {
     let fenced = keep.replace("RETURN NULL", "RAISE check_violation USING CONSTRAINT = ''pgretire_bucket_retiring''");
     let locked = ("BEGIN; SELECT FROM t WHERE id = 2 FOR KEY SHARE", "COMMIT");
     for (cause, end) in [(keep, "DROP TRIGGER keep ON t"), (&fenced, "DROP TRIGGER keep ON t"), locked] {
-        let (db, settings) = (database(&table("t", 3)).await, settings(10));
-        let (sweeper, other) = (sweeper(&db, [declared("t", "gone")], &settings), db.connect().await);
+        let (db, settings) = (database(&table("t", 300)).await, settings(1_000));
+        let (sweeper, other) =
+            (|| sweeper(&db, [declared("t", "gone AND id IN (2, 400)")], &settings), db.connect().await);
         other.run(cause).await;
         let mut findings = Vec::new();
         for _ in 0..3 {
             assert_eq!(findings, [], "one long pause between walks is no alarm");
             settings.clock.advance(time::Duration::days(2));
-            run_once(&sweeper).await;
-            findings = sweeper.check(Tolerance::default()).await.unwrap();
+            run_once(&sweeper()).await;
+            findings = sweeper().check(Tolerance::default()).await.unwrap();
         }
         assert!(findings[0].message.contains("locked, or a trigger keeps it"), "{findings:?}");
 
         other.run(end).await;
-        run_once(&sweeper).await;
-        db.run("INSERT INTO t VALUES (4)").await;
-        assert_eq!(sweeper.check(Tolerance::default()).await.unwrap(), []);
+        run_once(&sweeper()).await;
+        db.run("INSERT INTO t VALUES (400)").await;
+        assert_eq!(sweeper().check(Tolerance::default()).await.unwrap(), []);
     }
 }
 
