@@ -98,7 +98,7 @@ pub struct SweepRules {
     /// Whether the kind keeps to [`Walk::chunk`]. If so, a time-out shrinks the chunk before any item is
     /// blamed. Default: false.
     pub chunked: bool,
-    /// It knows nothing of a family's staging table, so a hold on that family covers the whole table.
+    /// It knows nothing of a family's companions, so a hold on that family covers them whole.
     pub(crate) declared: bool,
 }
 

@@ -62,9 +62,10 @@ impl Exporter for Store {
         Ok(Box::pin(self.clone().commit(key, manifest)))
     }
 
-    async fn stamp(&self, key: &str) -> Result<String> {
+    async fn stamp(&self, key: &str) -> Result<Option<String>> {
         self.within(QUICK, self.require_folder(key)).await?;
-        Ok(stamp(&self.within(QUICK * 2, self.objects_under(key, |_| true)).await?))
+        let objects = self.within(QUICK * 2, self.objects_under(key, |_| true)).await?;
+        Ok((!objects.is_empty()).then(|| stamp(&objects)))
     }
 
     async fn delete(&self, key: &str) -> Result<()> {

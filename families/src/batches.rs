@@ -6,6 +6,7 @@ use crate::BatchConfig;
 use crate::config::SECTION;
 use crate::guards::{ArchiveCompletion, ArchiveGuard, TemplatesGuard};
 use crate::names::Names;
+use crate::weeks::Weeks;
 
 /// The two batch families, their schema and their writer side.
 ///
@@ -35,18 +36,20 @@ impl Batches {
         let (archive_table, templates_table) = self.partitioned_tables();
         let Self { config, names, retention } = self;
         let erases = config.own_tables.is_none();
+        let weeks = Weeks { clock: config.clock.clone(), max_expiry_seconds: config.max_expiry_seconds as f64 };
         let weekly = |name: &str, table| {
             let spec = FamilySpec::new(name, table, Interval::Week, *retention).premake(config.premake);
             if config.brake { spec } else { spec.brake(false) }
         };
         vec![
             weekly(&names.archive_family, archive_table)
-                .staging_table(names.table("requests"))
-                .guard(ArchiveGuard { names: names.clone(), erases })
+                .companion(names.table("requests"))
+                .companion(names.table("batches"))
+                .guard(ArchiveGuard { names: names.clone(), erases, weeks: weeks.clone() })
                 .completion(ArchiveCompletion { names: names.clone(), clock: config.clock.clone() })
                 .retire(config.retire_archive),
             weekly(&names.templates_family, templates_table)
-                .guard(TemplatesGuard { names: names.clone(), erases, file_column: self.template_file_column() })
+                .guard(TemplatesGuard { names: names.clone(), erases, weeks, file_column: self.template_file_column() })
                 .retire(config.retire_templates),
         ]
     }

@@ -6,20 +6,26 @@ use tokio_postgres::{Client, Row};
 
 use crate::config::wrong;
 use crate::names::Names;
+use crate::weeks::Weeks;
 
 pub(crate) struct ArchiveGuard {
     pub names: Names,
     pub erases: bool,
+    pub weeks: Weeks,
 }
 
 #[async_trait]
 impl Guard for ArchiveGuard {
     async fn check(&self, db: &Client, bucket: &Bucket) -> Result<Verdict, BoxError> {
+        let whole = match self.weeks.widen(db, &self.names.archive_family, bucket).await? {
+            Ok(whole) => whole,
+            Err(needed) => return Ok(needed),
+        };
         let held = by_index(db, &self.names.place(sql!("held_guard")), &bounds(bucket)).await?;
         if let Some(id) = held.as_ref().map(|row| row.get::<_, &str>(0)) {
             return Ok(Verdict::Needed(format!("batch {id} was created in a week that is under a legal hold")));
         }
-        match find_unfinished(db, &self.names.place(sql!("archive_guard")), bucket).await? {
+        match find_unfinished(db, &self.names.place(sql!("archive_guard")), &whole).await? {
             Verdict::Clear if self.erases => {
                 find_unexportable(db, &self.names, &self.names.archive_family, bucket).await
             }
@@ -31,18 +37,23 @@ impl Guard for ArchiveGuard {
 pub(crate) struct TemplatesGuard {
     pub names: Names,
     pub erases: bool,
+    pub weeks: Weeks,
     pub file_column: Ident,
 }
 
 #[async_trait]
 impl Guard for TemplatesGuard {
     async fn check(&self, db: &Client, bucket: &Bucket) -> Result<Verdict, BoxError> {
+        let whole = match self.weeks.widen(db, &self.names.templates_family, bucket).await? {
+            Ok(whole) => whole,
+            Err(needed) => return Ok(needed),
+        };
         // Nothing says who uses such a template, so nothing can say that it is done with.
         let fileless = format!("SELECT 1 FROM {} WHERE {} IS NULL LIMIT 1", bucket.table, self.file_column);
         if by_index(db, &fileless, &[]).await?.is_some() {
             return Ok(Verdict::Needed("it holds a template with no file; delete that, or give it a file".to_owned()));
         }
-        match find_unfinished(db, &self.names.place(sql!("templates_guard")), bucket).await? {
+        match find_unfinished(db, &self.names.place(sql!("templates_guard")), &whole).await? {
             Verdict::Clear if self.erases => {
                 find_unexportable(db, &self.names, &self.names.templates_family, bucket).await
             }

@@ -32,6 +32,7 @@ mod read;
 mod records;
 mod refusal;
 mod sweeps;
+mod weeks;
 mod work;
 mod write;
 

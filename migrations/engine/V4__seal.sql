@@ -65,8 +65,8 @@ ALTER TABLE pgretire.families
     ADD COLUMN parent_name text,
     -- The schema and name of its DEFAULT partition, and of earlier ones that stand detached. Nothing else tells of those.
     ADD COLUMN default_partitions jsonb NOT NULL DEFAULT '[]',
-    -- The schema and name of a plain table whose rows will move into the family.
-    ADD COLUMN staging_table text[],
+    -- Likewise its companions: tables and views outside it that its holds cover too.
+    ADD COLUMN companions jsonb NOT NULL DEFAULT '[]',
     -- What protects the family's buckets. Engines only add to this; `pgretire shorten` replaces it.
     ADD COLUMN rules jsonb NOT NULL DEFAULT '[]',
     -- Why the brake looks at the next buckets that are due: none has gone yet, or nobody was watching.

@@ -1,5 +1,5 @@
 -- Registers the family $1 for the table $2, named $5.$6, whose key is read in the zone $4, at the time $3;
--- or moves it there if its old table no longer exists. $7 is its staging table.
+-- or moves it there if its old table no longer exists. $7 names its companions, which no engine takes away.
 WITH defaults (names) AS (
     SELECT coalesce(jsonb_agg(jsonb_build_array(nspname, relname) ORDER BY c.oid), '[]')
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -17,14 +17,14 @@ WITH defaults (names) AS (
     WHERE name <> $1 AND (parent_schema, parent_name) = ($5::text, $6::text) AND parent IS DISTINCT FROM $2::oid
 ), changed AS (
     UPDATE pgretire.families f SET parent_schema = $5, parent_name = $6, key_zone = $4,
-        default_partitions = (TABLE defaults), staging_table = coalesce($7::text[], staging_table)
+        default_partitions = (TABLE defaults), companions = coalesce(nullif($7::text::jsonb, '[]'), companions)
     WHERE name = $1 AND CASE WHEN parent = $2::oid
         THEN (key_zone, parent_schema, parent_name, default_partitions) IS DISTINCT FROM ($4, $5, $6, (TABLE defaults))
-          OR coalesce($7, staging_table) IS DISTINCT FROM staging_table
+          OR NOT companions @> $7::text::jsonb
         ELSE NOT EXISTS (SELECT 1 FROM pg_class WHERE oid = f.parent AND relkind = 'p')
         AND NOT EXISTS (SELECT 1 FROM pgretire.families WHERE parent = $2::oid) END
 )
-INSERT INTO pgretire.families (name, parent_schema, parent_name, ticked_at, key_zone, default_partitions, staging_table)
-SELECT $1, $5, $6, coalesce($3, now()), $4, (TABLE defaults), $7
+INSERT INTO pgretire.families (name, parent_schema, parent_name, ticked_at, key_zone, default_partitions, companions)
+SELECT $1, $5, $6, coalesce($3, now()), $4, (TABLE defaults), $7::text::jsonb
 WHERE NOT EXISTS (SELECT 1 FROM pgretire.families WHERE name = $1)
 ON CONFLICT DO NOTHING

@@ -31,9 +31,9 @@ pub trait Exporter: Send + Sync {
     /// The future that it returns runs with nothing locked. It reads the copy back and commits it.
     async fn write(&self, db: &Client, source: &ExportSource) -> Result<BoxFuture<'static, Result<Verified>>>;
 
-    /// A text that stays the same for as long as the export's files do. It takes a few seconds at most.
+    /// A text that stays the same for as long as the export's files do, or `None` if it has none. It takes a few seconds at most.
     /// It fails if this is plainly not the store that took the export, as when a disk is not mounted.
-    async fn stamp(&self, key: &str) -> Result<String>;
+    async fn stamp(&self, key: &str) -> Result<Option<String>>;
 
     /// Deletes an export, or as much of one as there is.
     async fn delete(&self, key: &str) -> Result<()>;

@@ -42,7 +42,7 @@ pub struct FamilySpec {
     pub(crate) time_zone: String,
     pub(crate) grace: Option<Grace>,
     pub(crate) grace_schema: Option<Ident>,
-    pub(crate) staging_table: Option<TableName>,
+    pub(crate) companions: Vec<TableName>,
     pub(crate) export: Option<Arc<dyn Exporter>>,
     /// Without one, exports are kept for ever.
     pub(crate) export_retention: Option<Period>,
@@ -75,7 +75,7 @@ impl FamilySpec {
             time_zone: "UTC".to_owned(),
             grace: None,
             grace_schema: None,
-            staging_table: None,
+            companions: Vec::new(),
             export: None,
             export_retention: None,
             guards: Vec::new(),
@@ -152,10 +152,11 @@ impl FamilySpec {
         Self { grace_schema: Some(Ident::new(schema)), ..self }
     }
 
-    /// A plain table whose rows will move into this family. While the family is under a legal hold, no
-    /// declared sweep changes that table, or a bucket later than the hold.
-    pub fn staging_table(self, table: TableName) -> Self {
-        Self { staging_table: Some(table), ..self }
+    /// Adds a table or view whose rows will move into this family, or tie its rows to an earlier time. While the
+    /// family is under a legal hold, no declared sweep changes a companion, or a bucket later than the hold.
+    pub fn companion(mut self, table: TableName) -> Self {
+        self.companions.push(table);
+        self
     }
 
     /// Drops a bucket only once it has been copied to this store and read back.

@@ -15,9 +15,10 @@ pub(crate) const HEARTBEAT: Duration = Duration::from_secs(60);
 pub(crate) async fn register(session: &Session, spec: &FamilySpec, table: &Table, clock: &Clock) -> Result<()> {
     let zone = (table.key.kind == KeyKind::WallClock || spec.key == Some(Key::Yyyymmdd)).then_some(&spec.time_zone);
     let (schema, name) = (table.name.schema.as_str(), table.name.name.as_str());
-    let staging = spec.staging_table.as_ref().map(|table| vec![table.schema.as_str(), table.name.as_str()]);
+    let companions: Vec<_> = spec.companions.iter().map(|it| [it.schema.as_str(), it.name.as_str()]).collect();
+    let companions = serde_json::json!(companions).to_string();
     session
-        .rows(sql!("family_register"), &[&spec.name, &table.oid, &clock.now(), &zone, &schema, &name, &staging])
+        .rows(sql!("family_register"), &[&spec.name, &table.oid, &clock.now(), &zone, &schema, &name, &companions])
         .await?;
     refuse_rivals(session, spec, table).await
 }

@@ -16,7 +16,7 @@ pub(crate) async fn discard_needless(cx: Context<'_>, exporter: &dyn Exporter, b
     let mut failure = None;
     let needless = exports::discard_needless(cx.session, &cx.spec.name, exporter.location(), bucket).await?;
     for (id, key, store_was_used) in needless {
-        if !store_was_used || succeeds(cx, exporter, exporter.stamp(&key), &mut failure).await? {
+        if !store_was_used || attempt(cx, exporter, exporter.stamp(&key), &mut failure).await?.is_some() {
             delete(cx, exporter, id, &key, &mut failure).await?;
         }
     }
@@ -40,16 +40,15 @@ pub(crate) async fn delete_expired(cx: Context<'_>, exporter: &dyn Exporter, del
             session.run("COMMIT").await?;
             break;
         };
-        let mut goes = succeeds(cx, exporter, exporter.stamp(&key), &mut failure).await?;
-        if goes && !deletion_began {
+        match attempt(cx, exporter, exporter.stamp(&key), &mut failure).await? {
+            // Someone else has moved or deleted it.
+            Some(None) if !deletion_began => exports::forget(session, id, &cx.settings.clock).await?,
             // Committed first, or a crash and then a hold would leave missing files on record as kept.
-            exports::begin_deletion(session, id).await?;
-            session.run("COMMIT").await?;
-            continue;
+            Some(_) if !deletion_began => exports::begin_deletion(session, id).await?,
+            Some(_) if delete(cx, exporter, id, &key, &mut failure).await? => deleted.push(bucket),
+            _ => failed.push(id),
         }
-        goes = goes && delete(cx, exporter, id, &key, &mut failure).await?;
         session.run("COMMIT").await?;
-        if goes { deleted.push(bucket) } else { failed.push(id) }
     }
     failure.map_or(Ok(()), Err)
 }
@@ -62,22 +61,25 @@ async fn delete(
     key: &str,
     failure: &mut Option<Error>,
 ) -> Result<bool> {
-    let is_gone = succeeds(cx, exporter, exporter.delete(key), failure).await?;
+    let is_gone = attempt(cx, exporter, exporter.delete(key), failure).await?.is_some();
     if is_gone {
         exports::forget(cx.session, id, &cx.settings.clock).await?;
     }
     Ok(is_gone)
 }
 
-/// An error means that the store is down, and nothing else is worth trying.
-async fn succeeds<T>(
+/// `None` if the request failed. An error means that the store is down, and nothing else is worth trying.
+async fn attempt<T>(
     cx: Context<'_>,
     exporter: &dyn Exporter,
     request: impl Future<Output = Result<T>>,
     failure: &mut Option<Error>,
-) -> Result<bool> {
-    let Err(error) = while_connected(cx, request).await.map(drop) else { return Ok(true) };
+) -> Result<Option<T>> {
+    let error = match while_connected(cx, request).await {
+        Ok(answer) => return Ok(Some(answer)),
+        Err(error) => error,
+    };
     while_connected(cx, exporter.probe()).await?;
     failure.get_or_insert(error);
-    Ok(false)
+    Ok(None)
 }

@@ -121,7 +121,7 @@ pub(super) async fn require_files(cx: Context<'_>, candidate: &Candidate, budget
         return Ok(());
     }
     let unknown = |error: Error| Stop::Failed(Error::Failed(format!("its export could not be checked: {error}")));
-    let mut matches = exporter.stamp(&export.key).await.map_err(unknown)? == export.stamp;
+    let mut matches = exporter.stamp(&export.key).await.map_err(unknown)?.as_ref() == Some(&export.stamp);
     // Citus takes no trigger. A sealed table's rows can only become fewer, so their number tells as much.
     if matches && candidate.layout.distributed {
         let query = ddl::has_row_count(candidate.table(), export.rows);

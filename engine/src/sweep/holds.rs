@@ -22,29 +22,29 @@ pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<St
 /// transaction means anything: the server's counters carry on until it has reported them.
 pub(super) struct HeldChanges {
     counts: HashMap<u32, i64>,
-    with_staging: bool,
+    with_companions: bool,
 }
 
 impl HeldChanges {
-    /// `with_staging` includes the staging tables of held families.
-    pub(super) async fn read(db: &ClientWrapper, with_staging: bool) -> Result<Self> {
-        Self::read_with(db, with_staging, Vec::new()).await
+    /// `with_companions` includes the companions of held families.
+    pub(super) async fn read(db: &ClientWrapper, with_companions: bool) -> Result<Self> {
+        Self::read_with(db, with_companions, Vec::new()).await
     }
 
     pub(super) async fn have_grown(&self, db: &ClientWrapper) -> Result<bool> {
         // A table that was dropped since is in the earlier list only.
-        let now = Self::read_with(db, self.with_staging, self.counts.keys().copied().collect()).await?;
+        let now = Self::read_with(db, self.with_companions, self.counts.keys().copied().collect()).await?;
         Ok(now.counts.iter().any(|(table, changes)| changes != self.counts.get(table).unwrap_or(&0)))
     }
 
-    async fn read_with(db: &ClientWrapper, with_staging: bool, mut tables: Vec<u32>) -> Result<Self> {
-        let listed = query(db, sql!("sweep/held_list"), &[&Vec::<u32>::new(), &with_staging]).await?;
+    async fn read_with(db: &ClientWrapper, with_companions: bool, mut tables: Vec<u32>) -> Result<Self> {
+        let listed = query(db, sql!("sweep/held_list"), &[&Vec::<u32>::new(), &with_companions]).await?;
         tables.extend(listed[0].get::<_, Vec<u32>>("held"));
         let rows = query(db, sql!("sweep/changes_count"), &[&tables]).await?;
         if rows.iter().any(|row| !row.get::<_, bool>("counted")) {
             let found = "track_counts is off, so a change to rows under a legal hold would go unseen";
             return Err(Error::refused(found, "switch it on, as autovacuum needs it too"));
         }
-        Ok(Self { counts: rows.iter().map(|row| (row.get("relation"), row.get("changes"))).collect(), with_staging })
+        Ok(Self { counts: rows.iter().map(|row| (row.get("relation"), row.get("changes"))).collect(), with_companions })
     }
 }

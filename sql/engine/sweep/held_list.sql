@@ -1,4 +1,4 @@
--- `held`: the tables that a hold may cover, with the families' staging tables if $2.
+-- `held`: the tables that a hold may cover, with the families' companions if $2.
 -- `free`: the tables $1 and their partitions, less what any hold may cover; NULL if there is no hold.
 -- A deletion names what is free, so that a partition which is attached a moment later is left alone.
 WITH RECURSIVE families AS (
@@ -12,7 +12,11 @@ WITH RECURSIVE families AS (
         SELECT unnest(ARRAY[parent, pgretire.table_named(parent_schema, parent_name)])::oid, 'doubtful'
         FROM families
         UNION ALL
-        SELECT pgretire.table_named(staging_table[1], staging_table[2])::oid, 'doubtful' FROM families WHERE $2
+        SELECT unnest(companion::oid || ARRAY(
+            SELECT d.refobjid FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+            WHERE r.ev_class = companion AND d.refclassid = 'pg_class'::regclass)), 'doubtful'
+        FROM families f, jsonb_array_elements(f.companions) stored, pgretire.table_named(stored ->> 0, stored ->> 1) companion
+        WHERE $2
         UNION ALL
         -- And a DEFAULT partition that someone has detached.
         SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'
@@ -21,8 +25,8 @@ WITH RECURSIVE families AS (
         SELECT b.relation::oid, CASE WHEN EXISTS (
             SELECT 1 FROM pgretire.holds h
             WHERE coalesce(h.family, b.family) = b.family AND h.lower_bound < b.upper_bound
-              -- Staged rows may have moved into any later bucket.
-              AND (b.lower_bound < h.upper_bound OR $2 AND b.family IN (SELECT name FROM families WHERE staging_table IS NOT NULL))
+              -- A companion's rows may have moved into any later bucket.
+              AND (b.lower_bound < h.upper_bound OR $2 AND b.family IN (SELECT name FROM families WHERE companions <> '[]'))
         ) THEN 'held' WHEN clause IS NULL OR clause IN (b.bound_clause, in_utc) THEN 'free' ELSE 'rebound' END
         FROM pgretire.buckets b,
         -- One that was attached again with other bounds may have taken over held rows.

@@ -210,7 +210,7 @@ impl Exporter for Timer {
         verification
     }
 
-    async fn stamp(&self, key: &str) -> Result<String> {
+    async fn stamp(&self, key: &str) -> Result<Option<String>> {
         self.0.stamp(key).await
     }
 

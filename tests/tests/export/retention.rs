@@ -98,6 +98,15 @@ async fn after_a_gap_exports_wait_for_an_approval_even_if_the_due_partitions_are
 }
 
 #[tokio::test]
+async fn an_export_that_someone_has_moved_away_is_not_recorded_as_deleted() {
+    let (site, engine) = exported().await;
+    std::fs::remove_dir_all(site.file("manifest.json").parent().unwrap()).unwrap();
+    pass_days(&site, &engine, 7).await;
+    let events = "SELECT event FROM pgretire.history WHERE starts_with(event, 'export_') ORDER BY lower_bound";
+    assert_eq!(site.column::<String>(events).await, ["export_missing", "export_deleted"]);
+}
+
+#[tokio::test]
 async fn verifying_finds_an_export_that_is_wholly_missing() {
     let (site, _) = exported().await;
     site.pgretire("exports --verify").await.exits(0);

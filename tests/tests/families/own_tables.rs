@@ -79,6 +79,43 @@ async fn the_checks_and_both_guards_work_through_the_views() {
 }
 
 #[tokio::test]
+async fn a_partition_that_ends_within_a_week_stays_as_long_as_that_week_would() {
+    let db = database(&[FILES, BATCHES]).await;
+    db.run(
+        r#"DROP TABLE "App".shelved_0;
+           CREATE TABLE "App".monday PARTITION OF "App".shelved FOR VALUES FROM ('2030-01-07') TO ('2030-01-08');
+           CREATE TABLE "App".rest PARTITION OF "App".shelved FOR VALUES FROM ('2030-01-08') TO ('2030-01-14')"#,
+    )
+    .await;
+    let service = Service::on(db, own_config()).await;
+    service
+        .db
+        .run(&format!(r#"INSERT INTO "App".shelved VALUES ({JOB}, batch.check_archive({JOB}) AT TIME ZONE 'UTC')"#))
+        .await;
+    let stays_at = async |instant| {
+        service.go_to(instant).await;
+        service.retire(&[ARCHIVE]).await;
+        service.db.value::<bool>(r#"SELECT EXISTS (TABLE "App".shelved)"#).await
+    };
+    assert!(stays_at(due(0) - Duration::MINUTE).await);
+    let hold = service.hold(Some(ARCHIVE), pgretire::Bounds::new(start(), start() + Duration::DAY)).await;
+    assert!(stays_at(due(0)).await);
+    service.release(hold).await;
+    assert!(!stays_at(due(0)).await);
+}
+
+#[tokio::test]
+async fn no_declared_sweep_deletes_a_batchs_record_behind_the_view_while_the_archive_is_held() {
+    let service = own_service().await;
+    service.hold(Some(ARCHIVE), bounds(0)).await;
+    let sweep = pgretire::DeclaredSweep::new("jobs", r#""App".jobs"#, "true", &[]).enabled(true);
+    let sweeper =
+        pgretire::Sweeper::new(service.db.pool(), vec![std::sync::Arc::new(sweep)], Default::default()).unwrap();
+    assert!(sweeper.pass().await.unwrap().succeeded());
+    assert_eq!(service.count("batches").await, 1);
+}
+
+#[tokio::test]
 async fn a_date_is_the_same_week_in_every_zone() {
     let service = own_service().await;
     for zone in ["America/Los_Angeles", "UTC", "Asia/Tokyo"] {
