@@ -50,6 +50,7 @@ impl Batches {
                 .retire(config.retire_archive),
             weekly(&names.templates_family, templates_table)
                 .guard(TemplatesGuard { names: names.clone(), erases, weeks, file_column: self.template_file_column() })
+                .companion(names.table("files"))
                 .retire(config.retire_templates),
         ]
     }

@@ -152,8 +152,8 @@ impl FamilySpec {
         Self { grace_schema: Some(Ident::new(schema)), ..self }
     }
 
-    /// Adds a table or view whose rows will move into this family, or tie its rows to an earlier time. While the
-    /// family is under a legal hold, no declared sweep changes a companion, or a bucket later than the hold.
+    /// Adds a table or view whose rows will move into this family, or tell which time its rows belong to. While
+    /// the family is under any legal hold, no declared sweep changes the family or its companions.
     pub fn companion(mut self, table: TableName) -> Self {
         self.companions.push(table);
         self

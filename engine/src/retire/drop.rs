@@ -41,7 +41,10 @@ pub(super) async fn drop(
         for candidate in &*group {
             ask_keys(cx, candidate, stalled && attached).await?;
             ask_guards(cx, candidate, on_other_tables).await?;
-            complete(cx, &candidate.seen.bucket).await?;
+            // The rows of a table that was taken away have not gone.
+            if candidate.seen.placement.fate() != Some(Fate::TakenAway) {
+                complete(cx, &candidate.seen.bucket).await?;
+            }
         }
         let (closed, statements) = (group.iter().map(|it| (it.seen.live.id, it.table())), statements(group, locks));
         let (closed, fate): (Vec<_>, _) = (closed.collect(), group[0].seen.placement.fate().unwrap_or(Fate::Dropped));

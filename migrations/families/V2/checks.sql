@@ -72,6 +72,24 @@ BEGIN
     END LOOP;
 END $do$;
 
+-- A service's own tables may file a row under its week's Monday, and that may lie in an earlier partition.
+CREATE OR REPLACE FUNCTION batch.admit(subject text, instant timestamptz) RETURNS void
+LANGUAGE plpgsql VOLATILE AS $$
+DECLARE
+    family text := CASE subject WHEN 'input' THEN 'batch_templates' WHEN 'results' THEN 'batch_archive' END;
+    state text := pgretire.try_admit(family, batch.week_of(instant));
+BEGIN
+    IF state IN ('active', 'missing') AND instant <> batch.week_of(instant) THEN
+        state := pgretire.try_admit(family, instant);
+    END IF;
+    CASE state
+        WHEN 'active' THEN RETURN;
+        WHEN 'retiring' THEN PERFORM batch.refuse(subject || '_retiring');
+        WHEN 'retired' THEN PERFORM batch.refuse(subject || '_expired');
+        ELSE PERFORM batch.refuse('week_missing');
+    END CASE;
+END $$;
+
 -- Before creating a batch on a file, or adding lines to it. Returns when the file was uploaded.
 CREATE OR REPLACE FUNCTION batch.check_input(file_id batch.files.id%TYPE) RETURNS timestamptz
 LANGUAGE plpgsql VOLATILE AS $$

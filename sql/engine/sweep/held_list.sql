@@ -12,11 +12,8 @@ WITH RECURSIVE families AS (
         SELECT unnest(ARRAY[parent, pgretire.table_named(parent_schema, parent_name)])::oid, 'doubtful'
         FROM families
         UNION ALL
-        SELECT unnest(companion::oid || ARRAY(
-            SELECT d.refobjid FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
-            WHERE r.ev_class = companion AND d.refclassid = 'pg_class'::regclass)), 'doubtful'
-        FROM families f, jsonb_array_elements(f.companions) stored, pgretire.table_named(stored ->> 0, stored ->> 1) companion
-        WHERE $2
+        SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'
+        FROM families f, jsonb_array_elements(f.companions) stored WHERE $2
         UNION ALL
         -- And a DEFAULT partition that someone has detached.
         SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'
@@ -24,10 +21,10 @@ WITH RECURSIVE families AS (
         UNION ALL
         SELECT b.relation::oid, CASE WHEN EXISTS (
             SELECT 1 FROM pgretire.holds h
-            WHERE coalesce(h.family, b.family) = b.family AND h.lower_bound < b.upper_bound
-              -- A companion's rows may have moved into any later bucket.
-              AND (b.lower_bound < h.upper_bound OR $2 AND b.family IN (SELECT name FROM families WHERE companions <> '[]'))
-        ) THEN 'held' WHEN clause IS NULL OR clause IN (b.bound_clause, in_utc) THEN 'free' ELSE 'rebound' END
+            WHERE coalesce(h.family, b.family) = b.family AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
+        -- Only the companions tell which times a bucket's rows belong to.
+        ) OR $2 AND b.family IN (SELECT name FROM families WHERE companions <> '[]')
+        THEN 'held' WHEN clause IS NULL OR clause IN (b.bound_clause, in_utc) THEN 'free' ELSE 'rebound' END
         FROM pgretire.buckets b,
         -- One that was attached again with other bounds may have taken over held rows.
         pg_get_expr((SELECT relpartbound FROM pg_class WHERE oid = b.relation), 0) AS clause,
@@ -36,7 +33,13 @@ WITH RECURSIVE families AS (
         WHERE b.state <> 'retired' AND b.family IN (SELECT name FROM families)
     ) roots
     UNION
-    SELECT i.inhrelid, t.role FROM tree t JOIN pg_inherits i ON i.inhparent = t.relation
+    SELECT below.relation, t.role FROM tree t, LATERAL (
+        SELECT inhrelid FROM pg_inherits WHERE inhparent = t.relation
+        UNION ALL
+        -- What a companion that is a view reads.
+        SELECT d.refobjid FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+        WHERE r.ev_class = t.relation AND r.ev_type = '1' AND d.refclassid = 'pg_class'::regclass
+    ) below (relation)
 ), tables AS (
     SELECT relation, bool_or(role = 'swept') AS swept,
            bool_or(role = 'held') OR bool_or(role = 'doubtful') AND NOT bool_or(role = 'free') AS held

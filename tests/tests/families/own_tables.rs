@@ -106,13 +106,55 @@ async fn a_partition_that_ends_within_a_week_stays_as_long_as_that_week_would() 
 
 #[tokio::test]
 async fn no_declared_sweep_deletes_a_batchs_record_behind_the_view_while_the_archive_is_held() {
-    let service = own_service().await;
+    let nested =
+        BATCHES.replace("batch.batches", "\"App\".inner") + r#"CREATE VIEW batch.batches AS TABLE "App".inner;"#;
+    let service = Service::on(database(&[FILES, &nested]).await, own_config()).await;
     service.hold(Some(ARCHIVE), bounds(0)).await;
     let sweep = pgretire::DeclaredSweep::new("jobs", r#""App".jobs"#, "true", &[]).enabled(true);
     let sweeper =
         pgretire::Sweeper::new(service.db.pool(), vec![std::sync::Arc::new(sweep)], Default::default()).unwrap();
     assert!(sweeper.pass().await.unwrap().succeeded());
     assert_eq!(service.count("batches").await, 1);
+}
+
+#[tokio::test]
+async fn a_template_under_its_weeks_monday_is_safe_from_sweeps_under_a_hold_and_is_refused_once_it_has_gone() {
+    let db = database(&[FILES, BATCHES]).await;
+    db.run(
+        r#"ALTER TABLE "App".prompts DETACH PARTITION "App".prompts_0;
+           ALTER TABLE "App".prompts ATTACH PARTITION "App".prompts_0 FOR VALUES FROM ('2030-01-07') TO ('2030-01-08');
+           CREATE TABLE "App".rest PARTITION OF "App".prompts FOR VALUES FROM ('2030-01-08') TO ('2030-02-04');
+           ALTER TABLE "App".prompts ADD PRIMARY KEY (upload, monday)"#,
+    )
+    .await;
+    let service = Service::on(db, own_config()).await;
+    let hold = service.hold(Some(TEMPLATES), pgretire::Bounds::new(start(), start() + Duration::DAY)).await;
+    let sweep = pgretire::DeclaredSweep::new("prompts", r#""App".prompts"#, "true", &[]).enabled(true);
+    let sweeper =
+        pgretire::Sweeper::new(service.db.pool(), vec![std::sync::Arc::new(sweep)], Default::default()).unwrap();
+    assert!(sweeper.pass().await.unwrap().succeeded());
+    assert_eq!(service.db.value::<i64>(r#"SELECT count(*) FROM "App".prompts"#).await, 1);
+
+    service.release(hold).await;
+    service.go_to(due(0)).await;
+    service.retire(&[TEMPLATES]).await;
+    assert_eq!(refusal_of(&service, &format!("check_input({FILE})")).await, Refusal::InputExpired);
+}
+
+#[tokio::test]
+async fn the_batches_of_a_week_that_was_taken_away_are_not_marked_as_expired() {
+    let service = own_service().await;
+    service.db.run(r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now()"#).await;
+    service
+        .db
+        .run(
+            r#"ALTER TABLE "App".shelved DETACH PARTITION "App".shelved_0; ALTER TABLE "App".shelved_0 RENAME TO mine"#,
+        )
+        .await;
+    service.go_to(due(0)).await;
+    service.retire(&[ARCHIVE]).await;
+    assert_eq!(service.state(ARCHIVE, 0).await, "retired");
+    assert_eq!(service.count("batches WHERE retention_expired_at IS NULL").await, 1);
 }
 
 #[tokio::test]

@@ -191,6 +191,22 @@ async fn a_moved_partition_goes_as_soon_as_its_former_familys_hold_is_released()
 }
 
 #[tokio::test]
+async fn a_hold_that_is_placed_after_the_move_keeps_the_new_familys_sweeps_off_too() {
+    let db = database(EVENTS).await;
+    let engine = registered(&db).await;
+    retire(&db, &move_to_cold(&db).await.retire(false)).await;
+    db.run("ALTER TABLE cold ADD PRIMARY KEY (id, at)").await;
+    retire(&db, &events().retire(true)).await;
+    let hold = engine.hold(Some("events"), Bounds::ALL, "case 1").await.unwrap().hold;
+    let sweeper = sweeper(&db, [declared("cold", "true")], &settings(10));
+    run_once(&sweeper).await;
+    assert_eq!(rows(&db, "cold").await, 1);
+    engine.release(hold.id).await.unwrap();
+    run_once(&sweeper).await;
+    assert_eq!(rows(&db, "cold").await, 0);
+}
+
+#[tokio::test]
 async fn a_hold_follows_a_default_partition_into_another_family() {
     let db = database(&format!("{EVENTS} CREATE TABLE rest PARTITION OF events DEFAULT")).await;
     let engine = registered(&db).await;
