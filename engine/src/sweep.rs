@@ -72,6 +72,12 @@ pub trait Sweep: Send + Sync {
         Ok(String::new())
     }
 
+    /// The [companions](crate::FamilySpec::companion), spelled as in SQL, in which it leaves held rows alone by itself.
+    /// Its work is rolled back if it changes any other companion of a held family.
+    fn own_companions(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Checks what can be checked without a database. [`Sweeper::new`] calls it.
     fn check(&self) -> Result<(), ConfigError> {
         Ok(())
@@ -98,7 +104,7 @@ pub struct SweepRules {
     /// Whether the kind keeps to [`Walk::chunk`]. If so, a time-out shrinks the chunk before any item is
     /// blamed. Default: false.
     pub chunked: bool,
-    /// It knows nothing of a family's companions, so a hold on that family covers them whole.
+    /// It comes from a config file, and knows nothing of which times a family's companions tie its rows to.
     pub(crate) declared: bool,
 }
 

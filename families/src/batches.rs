@@ -4,7 +4,7 @@ use pgretire::{ConfigError, FamilySpec, Ident, Interval, Period, Problem};
 
 use crate::BatchConfig;
 use crate::config::SECTION;
-use crate::guards::{ArchiveCompletion, ArchiveGuard, TemplatesGuard};
+use crate::guards::{ArchiveCompletion, ArchiveGuard, TemplatesCompletion, TemplatesGuard};
 use crate::names::Names;
 use crate::weeks::Weeks;
 
@@ -41,17 +41,24 @@ impl Batches {
             let spec = FamilySpec::new(name, table, Interval::Week, *retention).premake(config.premake);
             if config.brake { spec } else { spec.brake(false) }
         };
+        let templates = weekly(&names.templates_family, templates_table)
+            .guard(TemplatesGuard {
+                names: names.clone(),
+                erases,
+                weeks: weeks.clone(),
+                file_column: self.template_file_column(),
+            })
+            .companion(names.table("files"))
+            .retire(config.retire_templates);
         vec![
             weekly(&names.archive_family, archive_table)
                 .companion(names.table("requests"))
                 .companion(names.table("batches"))
-                .guard(ArchiveGuard { names: names.clone(), erases, weeks: weeks.clone() })
+                .guard(ArchiveGuard { names: names.clone(), erases, weeks })
                 .completion(ArchiveCompletion { names: names.clone(), clock: config.clock.clone() })
                 .retire(config.retire_archive),
-            weekly(&names.templates_family, templates_table)
-                .guard(TemplatesGuard { names: names.clone(), erases, weeks, file_column: self.template_file_column() })
-                .companion(names.table("files"))
-                .retire(config.retire_templates),
+            // The built-in tables file a template under its own instant, and go in groups without a completion.
+            if erases { templates } else { templates.completion(TemplatesCompletion { names: names.clone() }) },
         ]
     }
 

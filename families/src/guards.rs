@@ -6,7 +6,7 @@ use tokio_postgres::{Client, Row};
 
 use crate::config::wrong;
 use crate::names::Names;
-use crate::weeks::Weeks;
+use crate::weeks::{Weeks, widen_export};
 
 pub(crate) struct ArchiveGuard {
     pub names: Names,
@@ -83,7 +83,18 @@ impl Completion for ArchiveCompletion {
         let [lower, upper] = bounds(bucket);
         let stamp = self.names.place(sql!("archive_complete"));
         by_index(db, &stamp, &[lower, upper, (&self.clock.now(), Type::TIMESTAMPTZ)]).await?;
-        Ok(())
+        widen_export(db, &self.names.archive_family, bucket).await
+    }
+}
+
+pub(crate) struct TemplatesCompletion {
+    pub names: Names,
+}
+
+#[async_trait]
+impl Completion for TemplatesCompletion {
+    async fn complete(&self, db: &Client, bucket: &Bucket) -> Result<(), BoxError> {
+        widen_export(db, &self.names.templates_family, bucket).await
     }
 }
 

@@ -53,6 +53,10 @@ struct Kind {
 }
 
 impl Kind {
+    fn tables(&self, names: &[&str]) -> Vec<String> {
+        names.iter().map(|name| self.names.table(name).to_string()).collect()
+    }
+
     async fn rows(&self, db: &ClientWrapper, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, BoxError> {
         Ok(db.query(&db.prepare_cached(&self.names.place(sql)).await?, parameters).await?)
     }

@@ -19,8 +19,9 @@ CREATE TABLE pgretire.exports (
     stamp      text,
     rows       bigint,
     bytes      bigint,
-    -- Set if some rows belong to a time before the bucket's. A hold on that time then keeps the export too.
+    -- Set if some rows belong to a time before or after the bucket's. A hold on that time then keeps the export too.
     rows_from  timestamptz,
+    rows_before timestamptz,
     -- Set before the first file of an expired export is deleted.
     deletion_began boolean NOT NULL DEFAULT false
 );

@@ -153,7 +153,8 @@ impl FamilySpec {
     }
 
     /// Adds a table or view whose rows will move into this family, or tell which time its rows belong to. While
-    /// the family is under any legal hold, no declared sweep changes the family or its companions.
+    /// the family is under any legal hold, no declared sweep changes the family or its companions. Other sweeps
+    /// change only their [own](crate::Sweep::own_companions).
     pub fn companion(mut self, table: TableName) -> Self {
         self.companions.push(table);
         self

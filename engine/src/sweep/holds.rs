@@ -6,13 +6,15 @@ use std::collections::HashMap;
 
 use deadpool_postgres::ClientWrapper;
 
+use super::Sweep;
 use crate::db::query;
 use crate::model::{Error, Result};
 
 /// A condition for the rows of `tables` that no legal hold may cover. The caller has locked them, so
 /// that none is attached to a held family meanwhile.
 pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<String> {
-    let free: Option<Vec<u32>> = query(db, sql!("sweep/held_list"), &[&tables, &true]).await?[0].get("free");
+    let free: Option<Vec<u32>> =
+        query(db, sql!("sweep/held_list"), &[&tables, &true, &Vec::<String>::new()]).await?[0].get("free");
     Ok(free.map_or("true".to_owned(), |free| {
         format!("tableoid = ANY ('{{{}}}')", free.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
     }))
@@ -20,31 +22,31 @@ pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<St
 
 /// How much the session has changed each held table. Only the difference of two readings in one
 /// transaction means anything: the server's counters carry on until it has reported them.
-pub(super) struct HeldChanges {
+pub(super) struct HeldChanges<'a> {
+    sweep: &'a dyn Sweep,
     counts: HashMap<u32, i64>,
-    with_companions: bool,
 }
 
-impl HeldChanges {
-    /// `with_companions` includes the companions of held families.
-    pub(super) async fn read(db: &ClientWrapper, with_companions: bool) -> Result<Self> {
-        Self::read_with(db, with_companions, Vec::new()).await
+impl<'a> HeldChanges<'a> {
+    pub(super) async fn read(db: &ClientWrapper, sweep: &'a dyn Sweep) -> Result<Self> {
+        Self::read_with(db, sweep, Vec::new()).await
     }
 
     pub(super) async fn have_grown(&self, db: &ClientWrapper) -> Result<bool> {
         // A table that was dropped since is in the earlier list only.
-        let now = Self::read_with(db, self.with_companions, self.counts.keys().copied().collect()).await?;
+        let now = Self::read_with(db, self.sweep, self.counts.keys().copied().collect()).await?;
         Ok(now.counts.iter().any(|(table, changes)| changes != self.counts.get(table).unwrap_or(&0)))
     }
 
-    async fn read_with(db: &ClientWrapper, with_companions: bool, mut tables: Vec<u32>) -> Result<Self> {
-        let listed = query(db, sql!("sweep/held_list"), &[&Vec::<u32>::new(), &with_companions]).await?;
+    async fn read_with(db: &ClientWrapper, sweep: &'a dyn Sweep, mut tables: Vec<u32>) -> Result<Self> {
+        let (declared, own) = (sweep.rules().declared, sweep.own_companions());
+        let listed = query(db, sql!("sweep/held_list"), &[&Vec::<u32>::new(), &declared, &own]).await?;
         tables.extend(listed[0].get::<_, Vec<u32>>("held"));
         let rows = query(db, sql!("sweep/changes_count"), &[&tables]).await?;
         if rows.iter().any(|row| !row.get::<_, bool>("counted")) {
             let found = "track_counts is off, so a change to rows under a legal hold would go unseen";
             return Err(Error::refused(found, "switch it on, as autovacuum needs it too"));
         }
-        Ok(Self { counts: rows.iter().map(|row| (row.get("relation"), row.get("changes"))).collect(), with_companions })
+        Ok(Self { counts: rows.iter().map(|row| (row.get("relation"), row.get("changes"))).collect(), sweep })
     }
 }

@@ -29,7 +29,7 @@ pub(super) async fn process(
     keys: &[String],
     watch_holds: bool,
 ) -> Result<Result<Swept, RolledBack>> {
-    let held_changes = if watch_holds { Some(HeldChanges::read(db, sweep.rules().declared).await?) } else { None };
+    let held_changes = if watch_holds { Some(HeldChanges::read(db, sweep).await?) } else { None };
     db.batch_execute("SAVEPOINT page").await?;
     let attempt = catch_panic(async {
         let swept = match sweep.process(db, walk, keys).await {

@@ -31,6 +31,10 @@ impl Sweep for Archiving {
         if exists { DeclaredSweep::new(self.name(), requests, "true", &[]).validate(db).await } else { Ok(()) }
     }
 
+    fn own_companions(&self) -> Vec<String> {
+        self.kind.tables(&["batches", "requests"])
+    }
+
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
         let ((instant, id), finished_by) = (cursor(walk, "0"), walk.started_at - self.after);
         self.kind.keys(db, sql!("sweep/finished_batches_page"), &[&instant, &id, &walk.limit, &finished_by]).await

@@ -12,6 +12,8 @@ pub(super) struct Statements {
     empty: &'static str,
     finalize: &'static str,
     count: &'static str,
+    /// The plain tables that they change.
+    tables: [&'static str; 2],
 }
 
 pub(super) const BATCHES: Statements = Statements {
@@ -19,6 +21,7 @@ pub(super) const BATCHES: Statements = Statements {
     empty: "SELECT * FROM batch.empty_batch($1, $2, $3)",
     finalize: "SELECT batch.finalize_batches($1, $2)",
     count: sql!("sweep/deleted_batches_count"),
+    tables: ["batches", "requests"],
 };
 
 pub(super) const FILES: Statements = Statements {
@@ -26,6 +29,7 @@ pub(super) const FILES: Statements = Statements {
     empty: "SELECT * FROM batch.empty_file($1, $2, $3)",
     finalize: "SELECT batch.finalize_files($1, $2)",
     count: sql!("sweep/deleted_files_count"),
+    tables: ["files", "batches"],
 };
 
 pub(super) struct Erasure {
@@ -41,6 +45,10 @@ impl Sweep for Erasure {
 
     fn rules(&self) -> SweepRules {
         SweepRules::default().enabled(true).page_size(OWNERS_PER_TURN).chunked(true)
+    }
+
+    fn own_companions(&self) -> Vec<String> {
+        self.kind.tables(&self.of.tables)
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {

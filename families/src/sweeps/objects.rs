@@ -20,6 +20,10 @@ impl Sweep for ExpiredObjects {
         SweepRules::default().enabled(true).page_size(1_000)
     }
 
+    fn own_companions(&self) -> Vec<String> {
+        self.0.tables(&["files"])
+    }
+
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {
         let (instant, id) = cursor(walk, "0");
         self.0.keys(db, sql!("sweep/expired_objects_page"), &[&instant, &id, &walk.limit]).await

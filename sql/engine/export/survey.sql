@@ -9,6 +9,6 @@ SELECT
     coalesce((
         SELECT e.keep_until FROM pgretire.exports e JOIN pgretire.buckets b ON b.id = e.bucket_id
         WHERE e.family = $1 AND e.state = 'kept' AND e.keep_until < 'infinity' AND e.store = $2 AND e.database = current_database()
-          AND NOT pgretire.is_held(e.family, least(e.rows_from, b.lower_bound), b.upper_bound)
+          AND NOT pgretire.is_held(e.family, least(e.rows_from, b.lower_bound), greatest(e.rows_before, b.upper_bound))
         ORDER BY e.keep_until LIMIT 1
     ), 'infinity') AS expires_at

@@ -1,4 +1,4 @@
--- `held`: the tables that a hold may cover, with the families' companions if $2.
+-- `held`: the tables that a hold may cover, with the families' companions but those in $3. $2 is for a declared sweep.
 -- `free`: the tables $1 and their partitions, less what any hold may cover; NULL if there is no hold.
 -- A deletion names what is free, so that a partition which is attached a moment later is left alone.
 WITH RECURSIVE families AS (
@@ -12,8 +12,9 @@ WITH RECURSIVE families AS (
         SELECT unnest(ARRAY[parent, pgretire.table_named(parent_schema, parent_name)])::oid, 'doubtful'
         FROM families
         UNION ALL
-        SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'
-        FROM families f, jsonb_array_elements(f.companions) stored WHERE $2
+        SELECT companion::oid, 'doubtful'
+        FROM families f, jsonb_array_elements(f.companions) stored, pgretire.table_named(stored ->> 0, stored ->> 1) companion
+        WHERE companion <> ALL ($3::text[]::regclass[])
         UNION ALL
         -- And a DEFAULT partition that someone has detached.
         SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'

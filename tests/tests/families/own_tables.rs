@@ -142,6 +142,37 @@ async fn a_template_under_its_weeks_monday_is_safe_from_sweeps_under_a_hold_and_
 }
 
 #[tokio::test]
+async fn the_export_of_a_partition_that_ends_within_a_week_stays_as_long_as_that_weeks_would() {
+    let (db, folder) = (database(&[FILES, BATCHES]).await, tempfile::tempdir().unwrap());
+    for table in ["prompts", "shelved"] {
+        db.run(&format!(
+            r#"ALTER TABLE "App".{table} DETACH PARTITION "App".{table}_0;
+               ALTER TABLE "App".{table} ATTACH PARTITION "App".{table}_0 FOR VALUES FROM ('2030-01-07') TO ('2030-01-08');
+               CREATE TABLE "App".{table}_rest PARTITION OF "App".{table} FOR VALUES FROM ('2030-01-08') TO ('2030-04-01')"#
+        ))
+        .await;
+    }
+    let service = Service::on(db, own_config()).await;
+    let (store, days) =
+        (pgretire_export::Store::open(folder.path().to_str().unwrap()).unwrap(), pgretire::Period::days(40).unwrap());
+    let specs =
+        service.batches.specs().into_iter().map(|spec| spec.export(store.clone()).export_retention(days).retire(true));
+    let settings = changed(pgretire::Settings::default(), |it| it.clock = service.config.clock.clone());
+    let engine = pgretire::Engine::new(service.db.pool(), specs.collect(), settings).unwrap();
+    let exports_at = async |instant| {
+        service.set_clock(instant);
+        engine.run_once(pgretire_tests::DEADLINE, |_| {}).await.unwrap();
+        store.exports(None).await.unwrap().exports.len()
+    };
+    assert_eq!(exports_at(due(0)).await, 2);
+    assert_eq!(exports_at(due(0) + Duration::days(9)).await, 2);
+    let hold = service.hold(None, pgretire::Bounds::new(start(), start() + Duration::DAY)).await;
+    assert_eq!(exports_at(due(0) + Duration::days(10)).await, 2);
+    service.release(hold).await;
+    assert_eq!(exports_at(due(0) + Duration::days(10)).await, 0);
+}
+
+#[tokio::test]
 async fn the_batches_of_a_week_that_was_taken_away_are_not_marked_as_expired() {
     let service = own_service().await;
     service.db.run(r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now()"#).await;

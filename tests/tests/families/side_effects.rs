@@ -85,6 +85,22 @@ async fn a_declared_sweep_leaves_held_results_that_were_archived_into_a_later_we
 }
 
 #[tokio::test]
+async fn erasing_a_file_waits_if_its_triggers_would_erase_held_results_that_are_yet_to_be_archived() {
+    let service = Service::new().await;
+    let batch = service.finished().await;
+    service
+        .db
+        .run(
+            "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM batch.requests; RETURN NULL; END';
+             CREATE TRIGGER tidy AFTER DELETE ON batch.request_templates EXECUTE FUNCTION tidy()",
+        )
+        .await;
+    service.hold(Some(ARCHIVE), bounds(0)).await;
+    service.delete_file(service.batch(batch).await.file).await;
+    assert_eq!((service.sweep(ERASE_FILES).await.waiting, service.count("requests").await), (1, 3));
+}
+
+#[tokio::test]
 async fn a_declared_sweep_changes_no_held_results_that_are_yet_to_be_archived() {
     let trigger = |body| {
         format!(
