@@ -31,6 +31,7 @@ mod layout;
 mod list;
 mod manifest;
 mod numeric;
+mod rows;
 mod s3;
 mod store;
 mod verify;

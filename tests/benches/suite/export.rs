@@ -140,6 +140,7 @@ async fn round(site: &Deployment, rows: u32, with_command: bool) -> Round {
         add_due_day(site).await;
         (round.command, round.megabytes[3]) = timed(peak_of(site.command(&["run", "--once"]).into())).await;
         std::fs::remove_dir_all(Path::new(&store).join("t")).unwrap();
+        site.run("DELETE FROM pgretire.families").await;
     }
     add_due_day(site).await;
     round.copy_to = timed(peak_of(psql(site, &format!("\\copy due TO '{bare}' (FORMAT binary)")))).await.0;
