@@ -23,6 +23,7 @@ use tokio_postgres::Row;
 
 pub use backlog::{Backlog, Counted};
 pub use declared::{DeclaredSweep, SweepBacklog};
+pub(crate) use holds::HeldChanges;
 pub use pass::{Pass, SweepTally};
 pub use settings::SweepSettings;
 pub(crate) use sweeper::IDLE_MARGIN;
@@ -72,9 +73,10 @@ pub trait Sweep: Send + Sync {
         Ok(String::new())
     }
 
-    /// The [companions](crate::FamilySpec::companion), spelled as in SQL, in which it leaves held rows alone by itself.
-    /// Its work is rolled back if it changes any other companion of a held family.
-    fn own_companions(&self) -> Vec<String> {
+    /// For work on a family that has [companions](crate::FamilySpec::companion): the tables, spelled as in SQL, in
+    /// which it leaves held rows alone by itself. While that family is under a hold, the work is rolled back if it
+    /// changes any other of them, or deletes more rows from these than [`Swept::rows`](Swept#structfield.rows) says.
+    fn own_tables(&self) -> Vec<String> {
         Vec::new()
     }
 
@@ -104,7 +106,7 @@ pub struct SweepRules {
     /// Whether the kind keeps to [`Walk::chunk`]. If so, a time-out shrinks the chunk before any item is
     /// blamed. Default: false.
     pub chunked: bool,
-    /// It comes from a config file, and knows nothing of which times a family's companions tie its rows to.
+    /// It is a [`DeclaredSweep`].
     pub(crate) declared: bool,
 }
 

@@ -79,6 +79,10 @@ pub(crate) struct ArchiveCompletion {
 
 #[async_trait]
 impl Completion for ArchiveCompletion {
+    fn own_tables(&self) -> Vec<String> {
+        vec![self.names.table("batches").to_string()]
+    }
+
     async fn complete(&self, db: &Client, bucket: &Bucket) -> Result<(), BoxError> {
         let [lower, upper] = bounds(bucket);
         let stamp = self.names.place(sql!("archive_complete"));

@@ -10,6 +10,7 @@ SELECT b.id, b.state, b.lower_bound, b.upper_bound, b.bound_clause, b.relation::
        coalesce((SELECT h.note FROM pgretire.holds h
         WHERE (h.family = b.family OR h.family IS NULL) AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
         ORDER BY h.id LIMIT 1), former.hold) AS hold,
+       EXISTS (SELECT 1 FROM pgretire.holds) AS any_hold,
        b.table_schema, b.table_name, c.schema, c.name, c.has_parent, c.clause = b.bound_clause AS same_bounds,
        i.pending, i.fingerprint, e.id AS export_id, e.key AS export_key, e.stamp AS export_stamp, e.rows AS export_rows,
        (SELECT oid FROM pg_constraint WHERE conrelid = b.relation AND contypid = 0 AND conname = 'pgretire_bucket_retiring') AS seal,

@@ -53,6 +53,12 @@ pub trait Completion: Send + Sync {
     /// Records that the bucket has gone.
     async fn complete(&self, db: &Client, bucket: &Bucket) -> Result<(), BoxError>;
 
+    /// The step is rolled back if it changes rows under a legal hold. These tables are exempt, as in
+    /// [`Sweep::own_tables`](crate::Sweep::own_tables), but it may delete no row from them.
+    fn own_tables(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// What the registry records of this step, as [`Guard::rule`] does of a guard.
     fn rule(&self) -> Rule {
         Rule::Completion(type_name::<Self>())

@@ -153,8 +153,8 @@ impl FamilySpec {
     }
 
     /// Adds a table or view whose rows will move into this family, or tell which time its rows belong to. While
-    /// the family is under any legal hold, no declared sweep changes the family or its companions. Other sweeps
-    /// change only their [own](crate::Sweep::own_companions).
+    /// the family is under any legal hold, a sweep changes neither the family nor its companions, except for
+    /// its [own tables](crate::Sweep::own_tables).
     pub fn companion(mut self, table: TableName) -> Self {
         self.companions.push(table);
         self

@@ -22,6 +22,8 @@ pub(crate) struct Listed {
     pub export: ExportRecord,
     /// It is in the family's present store, and this database wrote it under its present name.
     pub own: bool,
+    /// The end of the time that its rows belong to.
+    rows_before: Moment,
 }
 
 /// An export that is past `export_retention`.
@@ -137,14 +139,20 @@ pub(crate) async fn list(session: &Session, spec: &FamilySpec) -> Result<Vec<Lis
     let listed = |row: &Row| {
         let (location, rows, bytes) = (row.get("location"), row.get("rows"), row.get("bytes"));
         let export = ExportRecord { location, rows, bytes, keep_until: row.get("keep_until") };
-        Listed { bucket_id: row.get("bucket_id"), bucket: entry(row), export, own: row.get("own") }
+        Listed {
+            bucket_id: row.get("bucket_id"),
+            bucket: entry(row),
+            export,
+            own: row.get("own"),
+            rows_before: row.get("rows_before"),
+        }
     };
     Ok(session.rows(sql!("export/list"), &[&spec.name, &store_of(spec)]).await?.iter().map(listed).collect())
 }
 
 /// When the family's `export_retention` lets the exports of these buckets go. The session must be in its time zone.
 pub(crate) async fn date(session: &Session, spec: &FamilySpec, exports: &[Listed]) -> Result<Vec<LiveBucket>> {
-    let uppers = exports.iter().map(|it| (it.bucket_id, 0, it.bucket.bounds.upper));
+    let uppers = exports.iter().map(|it| (it.bucket_id, 0, it.rows_before));
     LiveBucket::date(session, spec.export_retention, uppers.collect()).await
 }
 

@@ -102,6 +102,8 @@ pub(crate) struct Observed {
     pub grace_until: Option<Moment>,
     pub grace_began: bool,
     pub hold: Option<String>,
+    /// Some hold stands, on whatever.
+    pub any_hold: bool,
     /// The family's stored rules, and those of the fence.
     pub rules: Vec<Rule>,
     pub trouble: Option<Trouble>,
@@ -170,6 +172,7 @@ impl Observed {
             grace_until: row.get("grace_until"),
             grace_began: row.get("grace_began"),
             hold: row.get("hold"),
+            any_hold: row.get("any_hold"),
             rules: parse_rules(row.get("rules"))?,
             trouble: word("trouble").map(|cause| Trouble {
                 kind,
@@ -198,6 +201,7 @@ impl Observed {
             grace_until: None,
             grace_began: false,
             hold: None,
+            any_hold: false,
             rules: Vec::new(),
             trouble: None,
             fingerprint: None,

@@ -9,9 +9,10 @@ use super::candidate::{commit, ids, lock_out_ddl, look_again, tables};
 use super::pick::key_check_stalled;
 use super::{Candidate, Next, decide};
 use crate::db::{Commit, LockBudget, LockOptions, StepResult, Stop, ddl, with_lock_budget};
-use crate::model::{Bucket, Error, Fate, Held, Problem, Result, Step};
+use crate::model::{Error, Fate, Held, Problem, Step};
 use crate::provision::Context;
-use crate::registry::{Placement, buckets};
+use crate::registry::{Observed, Placement, buckets};
+use crate::sweep::HeldChanges;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Locks {
@@ -43,7 +44,7 @@ pub(super) async fn drop(
             ask_guards(cx, candidate, on_other_tables).await?;
             // The rows of a table that was taken away have not gone.
             if candidate.seen.placement.fate() != Some(Fate::TakenAway) {
-                complete(cx, &candidate.seen.bucket).await?;
+                complete(cx, &candidate.seen).await?;
             }
         }
         let (closed, statements) = (group.iter().map(|it| (it.seen.live.id, it.table())), statements(group, locks));
@@ -88,11 +89,19 @@ fn statements(group: &[Candidate], locks: Locks) -> Vec<String> {
     statements
 }
 
-async fn complete(cx: Context<'_>, bucket: &Bucket) -> Result<()> {
+async fn complete(cx: Context<'_>, seen: &Observed) -> StepResult<()> {
     let Some(completion) = &cx.spec.completion else { return Ok(()) };
-    let work = async { Ok(completion.complete(cx.session, bucket).await?) };
+    let watch = if seen.any_hold { Some(HeldChanges::read(cx.session, completion.own_tables()).await?) } else { None };
+    let work = async { Ok(completion.complete(cx.session, &seen.bucket).await?) };
     let completed = cx.session.read_write(cx.settings.guard_timeout, work).await?;
-    completed.map_err(|error| Error::Failed(format!("the completion step failed: {error}")))
+    completed.map_err(|error| Error::Failed(format!("the completion step failed: {error}")))?;
+    if let Some(watch) = watch
+        && watch.have_grown(cx.session, 0).await?
+    {
+        let found = "its completion step would change rows under a legal hold";
+        return Err(Stop::Held(Held::Obstacle(Problem::new(found, "it goes once that hold is released"))));
+    }
+    Ok(())
 }
 
 /// Something that came to need the partition since the last look holds it, and is no failure.

@@ -6,7 +6,6 @@ use std::collections::HashMap;
 
 use deadpool_postgres::ClientWrapper;
 
-use super::Sweep;
 use crate::db::query;
 use crate::model::{Error, Result};
 
@@ -14,7 +13,7 @@ use crate::model::{Error, Result};
 /// that none is attached to a held family meanwhile.
 pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<String> {
     let free: Option<Vec<u32>> =
-        query(db, sql!("sweep/held_list"), &[&tables, &true, &Vec::<String>::new()]).await?[0].get("free");
+        query(db, sql!("sweep/held_list"), &[&tables, &Vec::<String>::new()]).await?[0].get("free");
     Ok(free.map_or("true".to_owned(), |free| {
         format!("tableoid = ANY ('{{{}}}')", free.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
     }))
@@ -22,31 +21,38 @@ pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<St
 
 /// How much the session has changed each held table. Only the difference of two readings in one
 /// transaction means anything: the server's counters carry on until it has reported them.
-pub(super) struct HeldChanges<'a> {
-    sweep: &'a dyn Sweep,
+pub(crate) struct HeldChanges {
+    /// The tables in which the work leaves held rows alone by itself.
+    own: Vec<String>,
     counts: HashMap<u32, i64>,
+    /// Counted only while a hold concerns them.
+    own_deletions: i64,
 }
 
-impl<'a> HeldChanges<'a> {
-    pub(super) async fn read(db: &ClientWrapper, sweep: &'a dyn Sweep) -> Result<Self> {
-        Self::read_with(db, sweep, Vec::new()).await
+impl HeldChanges {
+    pub(crate) async fn read(db: &ClientWrapper, own: Vec<String>) -> Result<Self> {
+        Self::read_with(db, own, Vec::new()).await
     }
 
-    pub(super) async fn have_grown(&self, db: &ClientWrapper) -> Result<bool> {
+    /// `deleted` is how many rows the work says it has deleted from its own tables. A trigger has deleted any more.
+    pub(crate) async fn have_grown(&self, db: &ClientWrapper, deleted: u64) -> Result<bool> {
+        // Deferred triggers would otherwise run in the commit, unwatched.
+        db.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
         // A table that was dropped since is in the earlier list only.
-        let now = Self::read_with(db, self.sweep, self.counts.keys().copied().collect()).await?;
-        Ok(now.counts.iter().any(|(table, changes)| changes != self.counts.get(table).unwrap_or(&0)))
+        let now = Self::read_with(db, self.own.clone(), self.counts.keys().copied().collect()).await?;
+        Ok(now.own_deletions - self.own_deletions > deleted as i64
+            || now.counts.iter().any(|(table, changes)| changes != self.counts.get(table).unwrap_or(&0)))
     }
 
-    async fn read_with(db: &ClientWrapper, sweep: &'a dyn Sweep, mut tables: Vec<u32>) -> Result<Self> {
-        let (declared, own) = (sweep.rules().declared, sweep.own_companions());
-        let listed = query(db, sql!("sweep/held_list"), &[&Vec::<u32>::new(), &declared, &own]).await?;
-        tables.extend(listed[0].get::<_, Vec<u32>>("held"));
+    async fn read_with(db: &ClientWrapper, own: Vec<String>, mut tables: Vec<u32>) -> Result<Self> {
+        let listed = &query(db, sql!("sweep/held_list"), &[&Vec::<u32>::new(), &own]).await?[0];
+        tables.extend(listed.get::<_, Vec<u32>>("held"));
         let rows = query(db, sql!("sweep/changes_count"), &[&tables]).await?;
         if rows.iter().any(|row| !row.get::<_, bool>("counted")) {
             let found = "track_counts is off, so a change to rows under a legal hold would go unseen";
             return Err(Error::refused(found, "switch it on, as autovacuum needs it too"));
         }
-        Ok(Self { counts: rows.iter().map(|row| (row.get("relation"), row.get("changes"))).collect(), sweep })
+        let counts = rows.iter().map(|row| (row.get("relation"), row.get("changes"))).collect();
+        Ok(Self { own, counts, own_deletions: listed.get("own_deletions") })
     }
 }

@@ -29,20 +29,19 @@ pub(super) async fn process(
     keys: &[String],
     watch_holds: bool,
 ) -> Result<Result<Swept, RolledBack>> {
-    let held_changes = if watch_holds { Some(HeldChanges::read(db, sweep).await?) } else { None };
+    let held_changes = if watch_holds { Some(HeldChanges::read(db, sweep.own_tables()).await?) } else { None };
     db.batch_execute("SAVEPOINT page").await?;
     let attempt = catch_panic(async {
         let swept = match sweep.process(db, walk, keys).await {
             Err(error) if error.is::<DetachedMeanwhile>() => return Ok(Err(RolledBack::Retiring)),
             swept => swept?,
         };
-        // Deferred constraints and triggers would otherwise run in the commit, unwatched and with no item to blame.
+        // Deferred constraints and triggers would otherwise run in the commit, with no item to blame.
         let Some(held_changes) = &held_changes else {
             db.batch_execute("SET CONSTRAINTS ALL IMMEDIATE; RELEASE page").await?;
             return Ok(Ok(swept));
         };
-        db.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
-        if held_changes.have_grown(db).await? {
+        if held_changes.have_grown(db, swept.rows).await? {
             return Ok(Err(RolledBack::Held));
         }
         db.batch_execute("RELEASE page").await?;

@@ -12,8 +12,8 @@ pub(super) struct Statements {
     empty: &'static str,
     finalize: &'static str,
     count: &'static str,
-    /// The plain tables that they change.
-    tables: [&'static str; 2],
+    /// The tables that they change.
+    tables: [&'static str; 3],
 }
 
 pub(super) const BATCHES: Statements = Statements {
@@ -21,7 +21,7 @@ pub(super) const BATCHES: Statements = Statements {
     empty: "SELECT * FROM batch.empty_batch($1, $2, $3)",
     finalize: "SELECT batch.finalize_batches($1, $2)",
     count: sql!("sweep/deleted_batches_count"),
-    tables: ["batches", "requests"],
+    tables: ["batches", "requests", "batch_requests_archive"],
 };
 
 pub(super) const FILES: Statements = Statements {
@@ -29,7 +29,7 @@ pub(super) const FILES: Statements = Statements {
     empty: "SELECT * FROM batch.empty_file($1, $2, $3)",
     finalize: "SELECT batch.finalize_files($1, $2)",
     count: sql!("sweep/deleted_files_count"),
-    tables: ["files", "batches"],
+    tables: ["files", "batches", "request_templates"],
 };
 
 pub(super) struct Erasure {
@@ -47,7 +47,7 @@ impl Sweep for Erasure {
         SweepRules::default().enabled(true).page_size(OWNERS_PER_TURN).chunked(true)
     }
 
-    fn own_companions(&self) -> Vec<String> {
+    fn own_tables(&self) -> Vec<String> {
         self.kind.tables(&self.of.tables)
     }
 

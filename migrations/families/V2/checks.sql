@@ -52,7 +52,9 @@ BEGIN
         PERFORM batch.refuse('expiry_out_of_range');
     END IF;
     PERFORM batch.admit('input', created_at);
-    PERFORM pgretire.keep_until('batch_templates', created_at, expires_at);
+    -- On both partitions in which its lines may lie, as in `admit`.
+    PERFORM pgretire.keep_until('batch_templates', instant, expires_at) FROM unnest(ARRAY[batch.week_of(created_at), created_at]) instant
+    WHERE pgretire.try_admit('batch_templates', instant) = 'active';
 END $$;
 
 -- Without these overloads, a date or a timestamp would be cast before the zone is aligned.

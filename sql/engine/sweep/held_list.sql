@@ -1,8 +1,13 @@
--- `held`: the tables that a hold may cover, with the families' companions but those in $3. $2 is for a declared sweep.
+-- `held`: the tables that a hold may cover, less what the work that owns the tables $2 checks by itself.
+-- `own_deletions`: the rows that this transaction has deleted from those, if a hold concerns one of them.
 -- `free`: the tables $1 and their partitions, less what any hold may cover; NULL if there is no hold.
 -- A deletion names what is free, so that a partition which is attached a moment later is left alone.
 WITH RECURSIVE families AS (
     SELECT * FROM pgretire.families f WHERE EXISTS (SELECT 1 FROM pgretire.holds WHERE family = f.name OR family IS NULL)
+), companions (relation) AS (
+    SELECT pgretire.table_named(stored ->> 0, stored ->> 1) FROM families f, jsonb_array_elements(f.companions) stored
+), own (relation) AS (
+    SELECT unnest($2::text[]::regclass[])
 ), tree (relation, role) AS (
     SELECT * FROM (
         SELECT unnest($1::oid[]), 'swept'
@@ -12,9 +17,7 @@ WITH RECURSIVE families AS (
         SELECT unnest(ARRAY[parent, pgretire.table_named(parent_schema, parent_name)])::oid, 'doubtful'
         FROM families
         UNION ALL
-        SELECT companion::oid, 'doubtful'
-        FROM families f, jsonb_array_elements(f.companions) stored, pgretire.table_named(stored ->> 0, stored ->> 1) companion
-        WHERE companion <> ALL ($3::text[]::regclass[])
+        SELECT relation::oid, 'doubtful' FROM companions WHERE relation NOT IN (TABLE own)
         UNION ALL
         -- And a DEFAULT partition that someone has detached.
         SELECT pgretire.table_named(stored ->> 0, stored ->> 1)::oid, 'doubtful'
@@ -24,7 +27,7 @@ WITH RECURSIVE families AS (
             SELECT 1 FROM pgretire.holds h
             WHERE coalesce(h.family, b.family) = b.family AND h.lower_bound < b.upper_bound AND b.lower_bound < h.upper_bound
         -- Only the companions tell which times a bucket's rows belong to.
-        ) OR $2 AND b.family IN (SELECT name FROM families WHERE companions <> '[]')
+        ) OR b.family IN (SELECT name FROM families WHERE companions <> '[]' AND parent NOT IN (TABLE own))
         THEN 'held' WHEN clause IS NULL OR clause IN (b.bound_clause, in_utc) THEN 'free' ELSE 'rebound' END
         FROM pgretire.buckets b,
         -- One that was attached again with other bounds may have taken over held rows.
@@ -50,4 +53,7 @@ SELECT CASE WHEN EXISTS (SELECT 1 FROM pgretire.holds WHERE family IS NULL) THEN
             WHEN EXISTS (SELECT 1 FROM pgretire.holds) THEN ARRAY(SELECT relation FROM tables WHERE swept AND NOT held)
        END AS free,
        CASE WHEN EXISTS (SELECT 1 FROM pgretire.holds) THEN ARRAY(SELECT relation FROM tables WHERE held)
-            ELSE '{}' END AS held
+            ELSE '{}' END AS held,
+       (SELECT coalesce(sum(pg_stat_get_xact_tuples_deleted(relation)), 0)::bigint
+        FROM (SELECT relation::oid FROM own UNION SELECT inhrelid FROM pg_inherits WHERE inhparent IN (SELECT relation::oid FROM own)) tables
+        WHERE EXISTS (SELECT 1 FROM companions WHERE relation IN (TABLE own))) AS own_deletions

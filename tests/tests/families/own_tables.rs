@@ -173,6 +173,43 @@ async fn the_export_of_a_partition_that_ends_within_a_week_stays_as_long_as_that
 }
 
 #[tokio::test]
+async fn a_week_stays_if_its_completion_would_change_held_rows() {
+    let service = own_service().await;
+    service
+        .db
+        .run(
+            r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now();
+               CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM "App".prompts; RETURN NULL; END';
+               CREATE TRIGGER tidy AFTER UPDATE OF purged ON "App".jobs FOR EACH ROW EXECUTE FUNCTION tidy()"#,
+        )
+        .await;
+    let hold = service.hold(Some(TEMPLATES), bounds(0)).await;
+    service.go_to(due(0)).await;
+    let left = service.retire(&[ARCHIVE]).await;
+    assert_eq!(service.db.value::<i64>(r#"SELECT count(*) FROM "App".prompts"#).await, 1);
+    assert!(left.iter().any(|event| event.to_string().contains("rows under a legal hold")), "{left:?}");
+    service.release(hold).await;
+    service.retire(&[ARCHIVE]).await;
+    assert_eq!(service.state(ARCHIVE, 0).await, "retired");
+}
+
+#[tokio::test]
+async fn an_upload_is_promised_on_the_partition_of_its_weeks_monday_too() {
+    let db = database(&[FILES, BATCHES]).await;
+    db.run(
+        r#"ALTER TABLE "App".prompts DETACH PARTITION "App".prompts_0;
+           ALTER TABLE "App".prompts ATTACH PARTITION "App".prompts_0 FOR VALUES FROM ('2030-01-07') TO ('2030-01-08')"#,
+    )
+    .await;
+    let service = Service::on(db, own_config()).await;
+    service.db.run("SELECT batch.check_upload(timestamp '2030-01-09', timestamp '2030-02-08')").await;
+    let promised =
+        "SELECT keep_until >= '2030-02-08Z' FROM pgretire.buckets JOIN pgretire.bucket_notes ON bucket_id = id
+                    WHERE table_name = 'prompts_0'";
+    assert!(service.db.value::<bool>(promised).await);
+}
+
+#[tokio::test]
 async fn the_batches_of_a_week_that_was_taken_away_are_not_marked_as_expired() {
     let service = own_service().await;
     service.db.run(r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now()"#).await;

@@ -85,19 +85,30 @@ async fn a_declared_sweep_leaves_held_results_that_were_archived_into_a_later_we
 }
 
 #[tokio::test]
-async fn erasing_a_file_waits_if_its_triggers_would_erase_held_results_that_are_yet_to_be_archived() {
-    let service = Service::new().await;
-    let batch = service.finished().await;
-    service
-        .db
-        .run(
-            "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM batch.requests; RETURN NULL; END';
-             CREATE TRIGGER tidy AFTER DELETE ON batch.request_templates EXECUTE FUNCTION tidy()",
-        )
-        .await;
-    service.hold(Some(ARCHIVE), bounds(0)).await;
-    service.delete_file(service.batch(batch).await.file).await;
-    assert_eq!((service.sweep(ERASE_FILES).await.waiting, service.count("requests").await), (1, 3));
+async fn an_erasure_waits_if_its_triggers_would_erase_what_another_weeks_hold_keeps() {
+    for (erased, victim) in
+        [("files", "requests"), ("files", "batches"), ("files", "batch_requests_archive"), ("batches", "requests")]
+    {
+        let service = Service::new().await;
+        let (late, _live) = (service.finished().await, service.finished().await);
+        service.go_to(due(0)).await;
+        service.retire(&[ARCHIVE]).await;
+        service.archive(late).await;
+        let doomed = service.finished().await;
+        service.delete_file(service.batch(doomed).await.file).await;
+        service.delete_batch(doomed).await;
+        service
+            .db
+            .run(&format!(
+                "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM batch.{victim}; RETURN NULL; END';
+                 CREATE TRIGGER tidy AFTER UPDATE OF erased_at ON batch.{erased} FOR EACH ROW EXECUTE FUNCTION tidy()"
+            ))
+            .await;
+        service.hold(Some(ARCHIVE), bounds(0)).await;
+        let before = service.count(victim).await;
+        let waiting = service.sweep(&format!("batch_erase_{erased}")).await.waiting;
+        assert_eq!((waiting, service.count(victim).await), (1, before), "{erased}, {victim}");
+    }
 }
 
 #[tokio::test]
