@@ -73,10 +73,15 @@ pub trait Sweep: Send + Sync {
         Ok(String::new())
     }
 
-    /// For work on a family that has [companions](crate::FamilySpec::companion): the tables, spelled as in SQL, in
-    /// which it leaves held rows alone by itself. While that family is under a hold, the work is rolled back if it
-    /// changes any other of them, or deletes more rows from these than [`Swept::rows`](Swept#structfield.rows) says.
-    fn own_tables(&self) -> Vec<String> {
+    /// While a family with [companions](crate::FamilySpec::companion) is under a hold, work that changes any of its
+    /// tables is rolled back. These are exceptions, spelled as in SQL: the kind updates them, leaving held rows
+    /// alone by itself, and deletes nothing from them.
+    fn updated_tables(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The other exceptions: it deletes from these, and counts each such row in [`rows`](Swept#structfield.rows).
+    fn emptied_tables(&self) -> Vec<String> {
         Vec::new()
     }
 

@@ -31,14 +31,21 @@ impl Rows {
     pub async fn open(db: &Client, table: &TableName, columns: &[Column]) -> Result<Self> {
         let facts = db.query_typed_one(sql!("table_describe"), &[(&table.to_string(), Type::TEXT)]).await?;
         let (is_heap, has_generated): (bool, bool) = (facts.get("is_heap"), facts.get("has_generated"));
-        let values = columns.iter().map(|column| printed(column).unwrap_or_else(|| column.ident().to_string()));
-        let values = values.collect::<Vec<_>>().join(", ");
-        // Printing is most of the server's work, and a parallel worker can take on half of it.
-        let in_parallel = is_heap && columns.iter().any(|column| printed(column).is_some());
+        let has = |form| columns.iter().any(|column| column.form == form && column.list_of.is_none());
+        // Printing is most of the server's work, and a parallel worker can take on half of it. But such a worker
+        // does not convert to the client's encoding.
+        let in_parallel = is_heap && facts.get("same_encoding") && (has(Form::Jsonb) || has(Form::Text));
+        let value = |column: &Column| match (column.form, column.list_of) {
+            (Form::Text, _) => column.as_text(),
+            // A `bytea` is sent as it is, so these are the type's own bytes.
+            (Form::Jsonb, None) if in_parallel => format!("pg_catalog.jsonb_send({})", column.ident()),
+            _ => column.ident().to_string(),
+        };
+        let values = columns.iter().map(value).collect::<Vec<_>>().join(", ");
         let source = if in_parallel {
             db.batch_execute(sql!("scan_in_parallel")).await?;
             format!("(SELECT {values}, ctid FROM {table})")
-        } else if is_heap && !has_generated {
+        } else if is_heap && !has_generated && !has(Form::Text) {
             // A query costs the server a tenth more.
             format!("{table} ({values})")
         } else {
@@ -91,15 +98,6 @@ impl Rows {
             sorter.sort(&mut chunk.bytes);
         }
         Ok(())
-    }
-}
-
-/// The expression for a value that the server has to print. A `bytea` is sent as it is, so the bytes are the type's own.
-fn printed(column: &Column) -> Option<String> {
-    match (column.form, column.list_of) {
-        (Form::Text, _) => Some(column.as_text()),
-        (Form::Jsonb, None) => Some(format!("pg_catalog.jsonb_send({})", column.ident())),
-        _ => None,
     }
 }
 

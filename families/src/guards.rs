@@ -79,7 +79,7 @@ pub(crate) struct ArchiveCompletion {
 
 #[async_trait]
 impl Completion for ArchiveCompletion {
-    fn own_tables(&self) -> Vec<String> {
+    fn updated_tables(&self) -> Vec<String> {
         vec![self.names.table("batches").to_string()]
     }
 

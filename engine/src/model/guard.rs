@@ -54,8 +54,8 @@ pub trait Completion: Send + Sync {
     async fn complete(&self, db: &Client, bucket: &Bucket) -> Result<(), BoxError>;
 
     /// The step is rolled back if it changes rows under a legal hold. These tables are exempt, as in
-    /// [`Sweep::own_tables`](crate::Sweep::own_tables), but it may delete no row from them.
-    fn own_tables(&self) -> Vec<String> {
+    /// [`Sweep::updated_tables`](crate::Sweep::updated_tables).
+    fn updated_tables(&self) -> Vec<String> {
         Vec::new()
     }
 

@@ -153,8 +153,8 @@ impl FamilySpec {
     }
 
     /// Adds a table or view whose rows will move into this family, or tell which time its rows belong to. While
-    /// the family is under any legal hold, a sweep changes neither the family nor its companions, except for
-    /// its [own tables](crate::Sweep::own_tables).
+    /// the family is under any legal hold, a sweep changes neither the family nor its companions, except as
+    /// [it declares](crate::Sweep::updated_tables).
     pub fn companion(mut self, table: TableName) -> Self {
         self.companions.push(table);
         self

@@ -91,7 +91,11 @@ fn statements(group: &[Candidate], locks: Locks) -> Vec<String> {
 
 async fn complete(cx: Context<'_>, seen: &Observed) -> StepResult<()> {
     let Some(completion) = &cx.spec.completion else { return Ok(()) };
-    let watch = if seen.any_hold { Some(HeldChanges::read(cx.session, completion.own_tables()).await?) } else { None };
+    let watch = if seen.any_hold {
+        Some(HeldChanges::read(cx.session, completion.updated_tables(), Vec::new()).await?)
+    } else {
+        None
+    };
     let work = async { Ok(completion.complete(cx.session, &seen.bucket).await?) };
     let completed = cx.session.read_write(cx.settings.guard_timeout, work).await?;
     completed.map_err(|error| Error::Failed(format!("the completion step failed: {error}")))?;

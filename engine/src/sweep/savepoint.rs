@@ -29,7 +29,11 @@ pub(super) async fn process(
     keys: &[String],
     watch_holds: bool,
 ) -> Result<Result<Swept, RolledBack>> {
-    let held_changes = if watch_holds { Some(HeldChanges::read(db, sweep.own_tables()).await?) } else { None };
+    let held_changes = if watch_holds {
+        Some(HeldChanges::read(db, sweep.updated_tables(), sweep.emptied_tables()).await?)
+    } else {
+        None
+    };
     db.batch_execute("SAVEPOINT page").await?;
     let attempt = catch_panic(async {
         let swept = match sweep.process(db, walk, keys).await {

@@ -31,8 +31,12 @@ impl Sweep for Archiving {
         if exists { DeclaredSweep::new(self.name(), requests, "true", &[]).validate(db).await } else { Ok(()) }
     }
 
-    fn own_tables(&self) -> Vec<String> {
-        self.kind.tables(&["batches", "requests", "batch_requests_archive"])
+    fn updated_tables(&self) -> Vec<String> {
+        self.kind.tables(&["batches"])
+    }
+
+    fn emptied_tables(&self) -> Vec<String> {
+        self.kind.tables(&["requests", "batch_requests_archive"])
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {

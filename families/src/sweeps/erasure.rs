@@ -12,8 +12,8 @@ pub(super) struct Statements {
     empty: &'static str,
     finalize: &'static str,
     count: &'static str,
-    /// The tables that they change.
-    tables: [&'static str; 3],
+    updated: &'static [&'static str],
+    emptied: &'static [&'static str],
 }
 
 pub(super) const BATCHES: Statements = Statements {
@@ -21,7 +21,8 @@ pub(super) const BATCHES: Statements = Statements {
     empty: "SELECT * FROM batch.empty_batch($1, $2, $3)",
     finalize: "SELECT batch.finalize_batches($1, $2)",
     count: sql!("sweep/deleted_batches_count"),
-    tables: ["batches", "requests", "batch_requests_archive"],
+    updated: &["batches"],
+    emptied: &["requests", "batch_requests_archive"],
 };
 
 pub(super) const FILES: Statements = Statements {
@@ -29,7 +30,8 @@ pub(super) const FILES: Statements = Statements {
     empty: "SELECT * FROM batch.empty_file($1, $2, $3)",
     finalize: "SELECT batch.finalize_files($1, $2)",
     count: sql!("sweep/deleted_files_count"),
-    tables: ["files", "batches", "request_templates"],
+    updated: &["files", "batches"],
+    emptied: &["request_templates"],
 };
 
 pub(super) struct Erasure {
@@ -47,8 +49,12 @@ impl Sweep for Erasure {
         SweepRules::default().enabled(true).page_size(OWNERS_PER_TURN).chunked(true)
     }
 
-    fn own_tables(&self) -> Vec<String> {
-        self.kind.tables(&self.of.tables)
+    fn updated_tables(&self) -> Vec<String> {
+        self.kind.tables(self.of.updated)
+    }
+
+    fn emptied_tables(&self) -> Vec<String> {
+        self.kind.tables(self.of.emptied)
     }
 
     async fn page(&self, db: &ClientWrapper, walk: &Walk) -> Result<Vec<String>, BoxError> {

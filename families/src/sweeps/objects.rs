@@ -20,7 +20,7 @@ impl Sweep for ExpiredObjects {
         SweepRules::default().enabled(true).page_size(1_000)
     }
 
-    fn own_tables(&self) -> Vec<String> {
+    fn updated_tables(&self) -> Vec<String> {
         self.0.tables(&["files"])
     }
 

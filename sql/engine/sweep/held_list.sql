@@ -1,5 +1,5 @@
--- `held`: the tables that a hold may cover, less what the work that owns the tables $2 checks by itself.
--- `own_deletions`: the rows that this transaction has deleted from those, if a hold concerns one of them.
+-- `held`: the tables that a hold may cover, less what a kind checks by itself: it updates the tables $2, and deletes
+-- from the tables $3. The last two columns count other changes to those, if a hold concerns them.
 -- `free`: the tables $1 and their partitions, less what any hold may cover; NULL if there is no hold.
 -- A deletion names what is free, so that a partition which is attached a moment later is left alone.
 WITH RECURSIVE families AS (
@@ -7,10 +7,13 @@ WITH RECURSIVE families AS (
 ), companions (relation) AS (
     SELECT pgretire.table_named(stored ->> 0, stored ->> 1) FROM families f, jsonb_array_elements(f.companions) stored
 ), own (relation) AS (
-    SELECT unnest($2::text[]::regclass[])
+    SELECT unnest(($2::text[] || $3::text[])::regclass[])
 ), tree (relation, role) AS (
     SELECT * FROM (
         SELECT unnest($1::oid[]), 'swept'
+        UNION ALL
+        SELECT relation::oid, CASE WHEN relation = ANY ($2::regclass[]) THEN 'updated' ELSE 'emptied' END FROM own
+        WHERE EXISTS (SELECT 1 FROM companions WHERE relation IN (TABLE own))
         UNION ALL
         -- A partition that is not adopted yet has no known bounds, so the whole family is in doubt.
         -- So is a table that has taken the name of the family's, and perhaps its rows.
@@ -54,6 +57,6 @@ SELECT CASE WHEN EXISTS (SELECT 1 FROM pgretire.holds WHERE family IS NULL) THEN
        END AS free,
        CASE WHEN EXISTS (SELECT 1 FROM pgretire.holds) THEN ARRAY(SELECT relation FROM tables WHERE held)
             ELSE '{}' END AS held,
-       (SELECT coalesce(sum(pg_stat_get_xact_tuples_deleted(relation)), 0)::bigint
-        FROM (SELECT relation::oid FROM own UNION SELECT inhrelid FROM pg_inherits WHERE inhparent IN (SELECT relation::oid FROM own)) tables
-        WHERE EXISTS (SELECT 1 FROM companions WHERE relation IN (TABLE own))) AS own_deletions
+       (SELECT coalesce(sum(pg_stat_get_xact_tuples_deleted(relation)), 0)::bigint FROM tree WHERE role = 'updated') AS deleted_from_updated,
+       (SELECT coalesce(sum(pg_stat_get_xact_tuples_deleted(relation) + pg_stat_get_xact_tuples_updated(relation)), 0)::bigint
+        FROM tree WHERE role = 'emptied') AS changed_in_emptied

@@ -214,3 +214,28 @@ async fn rows_that_a_parallel_worker_has_printed_come_back_equal() {
     let differing = "SELECT count(*) FROM ((TABLE before EXCEPT ALL TABLE back) UNION ALL (TABLE back EXCEPT ALL TABLE before)) rows";
     assert_eq!((site.value::<i64>(differing).await, site.exists("t_m40").await), (0, false));
 }
+
+#[tokio::test]
+async fn json_comes_back_equal_from_a_database_that_is_not_utf8() {
+    let site = Site::new([]).await;
+    let (name, folder) = (format!("{}_latin1", site.name()), tempfile::tempdir().unwrap());
+    let create =
+        format!("CREATE DATABASE {name} OWNER {} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0", site.name());
+    site.superuser().await.run(&create).await;
+    let pool = pgretire_tests::pool(&site.server().url(site.name(), &name), 8);
+    pgretire::Schema::engine().migrate(&pool).await.unwrap();
+    let mut db = pool.get().await.unwrap();
+    db.batch_execute(
+        "CREATE TABLE t (at date, details jsonb) PARTITION BY RANGE (at);
+         CREATE TABLE old PARTITION OF t FOR VALUES FROM ('2020-01-01') TO ('2020-01-02');
+         INSERT INTO t SELECT '2020-01-01', jsonb_build_array('JosÃ©', repeat('x', 100)) FROM generate_series(1, 70000); ANALYZE old",
+    )
+    .await
+    .unwrap();
+    let store = pgretire_export::Store::open(folder.path().to_str().unwrap()).unwrap();
+    drain(&pgretire::Engine::new(pool.clone(), vec![family().export(store.clone())], Default::default()).unwrap())
+        .await;
+    store.import(&mut db, &pgretire_export::Import::new("t", Bounds::ALL, "back"), |_, _| {}).await.unwrap();
+    let equal = db.query_one("SELECT count(*) FROM back WHERE details ->> 0 = 'JosÃ©'", &[]).await.unwrap();
+    assert_eq!(equal.get::<_, i64>(0), 70_000);
+}

@@ -174,23 +174,25 @@ async fn the_export_of_a_partition_that_ends_within_a_week_stays_as_long_as_that
 
 #[tokio::test]
 async fn a_week_stays_if_its_completion_would_change_held_rows() {
-    let service = own_service().await;
-    service
-        .db
-        .run(
-            r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now();
-               CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM "App".prompts; RETURN NULL; END';
-               CREATE TRIGGER tidy AFTER UPDATE OF purged ON "App".jobs FOR EACH ROW EXECUTE FUNCTION tidy()"#,
-        )
-        .await;
-    let hold = service.hold(Some(TEMPLATES), bounds(0)).await;
-    service.go_to(due(0)).await;
-    let left = service.retire(&[ARCHIVE]).await;
-    assert_eq!(service.db.value::<i64>(r#"SELECT count(*) FROM "App".prompts"#).await, 1);
-    assert!(left.iter().any(|event| event.to_string().contains("rows under a legal hold")), "{left:?}");
-    service.release(hold).await;
-    service.retire(&[ARCHIVE]).await;
-    assert_eq!(service.state(ARCHIVE, 0).await, "retired");
+    for (victim, family, week) in [("prompts", TEMPLATES, 0), ("jobs", ARCHIVE, 1)] {
+        let service = own_service().await;
+        service
+            .db
+            .run(&format!(
+                r#"UPDATE "App".jobs SET shelf = '2030-01-07', removed = now();
+                   CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM "App".{victim}; RETURN NULL; END';
+                   CREATE TRIGGER tidy AFTER UPDATE OF purged ON "App".jobs FOR EACH ROW EXECUTE FUNCTION tidy()"#
+            ))
+            .await;
+        let hold = service.hold(Some(family), bounds(week)).await;
+        service.go_to(due(0)).await;
+        let left = service.retire(&[ARCHIVE]).await;
+        assert_eq!(service.db.value::<i64>(&format!(r#"SELECT count(*) FROM "App".{victim}"#)).await, 1);
+        assert!(left.iter().any(|event| event.to_string().contains("rows under a legal hold")), "{left:?}");
+        service.release(hold).await;
+        service.retire(&[ARCHIVE]).await;
+        assert_eq!(service.state(ARCHIVE, 0).await, "retired");
+    }
 }
 
 #[tokio::test]

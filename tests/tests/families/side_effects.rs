@@ -112,6 +112,26 @@ async fn an_erasure_waits_if_its_triggers_would_erase_what_another_weeks_hold_ke
 }
 
 #[tokio::test]
+async fn an_erasure_waits_if_its_triggers_would_overwrite_held_results() {
+    let service = Service::new().await;
+    service.finished().await;
+    service.go_to(week(1)).await;
+    service.delete_batch(service.finished().await).await;
+    service
+        .db
+        .run(
+            "CREATE FUNCTION scrub() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE batch.requests SET result = NULL; RETURN NULL; END';
+             CREATE TRIGGER scrub AFTER UPDATE OF erased_at ON batch.batches FOR EACH ROW EXECUTE FUNCTION scrub()",
+        )
+        .await;
+    service.hold(Some(ARCHIVE), bounds(0)).await;
+    assert_eq!(
+        (service.sweep(ERASE_BATCHES).await.waiting, service.count("requests WHERE result IS NULL").await),
+        (1, 0)
+    );
+}
+
+#[tokio::test]
 async fn a_declared_sweep_changes_no_held_results_that_are_yet_to_be_archived() {
     let trigger = |body| {
         format!(
