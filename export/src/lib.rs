@@ -31,7 +31,6 @@ mod layout;
 mod list;
 mod manifest;
 mod numeric;
-mod rows;
 mod s3;
 mod store;
 mod verify;

@@ -9,8 +9,8 @@ use tokio_postgres::{CopyInSink, Transaction};
 
 use super::target::{Target, stored_type};
 use crate::column::Column;
+use crate::copy::{COPY_HEADER, COPY_TRAILER};
 use crate::file::{CHUNK_BYTES, Reader};
-use crate::rows::{COPY_HEADER, COPY_TRAILER};
 use crate::{Export, Store, blocking};
 
 pub(super) struct Loader<'a> {

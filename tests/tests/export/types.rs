@@ -198,24 +198,6 @@ async fn generated_tables_come_back_equal() {
 }
 
 #[tokio::test]
-async fn rows_that_a_parallel_worker_has_printed_come_back_equal() {
-    let site = Site::new([-40]).await;
-    site.run(
-        "ALTER TABLE t ADD details jsonb, ADD address inet;
-         INSERT INTO t SELECT n, day(-40), 'done', CASE WHEN n % 7 > 0 THEN jsonb_build_object('n', n, 'text', md5(n::text)) END,
-                              '10.0.0.0'::inet + n FROM generate_series(100, 100000) n;
-         CREATE TABLE before AS TABLE t_m40; ANALYZE t_m40",
-    )
-    .await;
-    let is_large = "SELECT pg_relation_size('t_m40') > pg_size_bytes(current_setting('min_parallel_table_scan_size'))";
-    assert!(site.value::<bool>(is_large).await);
-    drain(&site.exporting()).await;
-    site.import(Bounds::ALL, "back").await.unwrap();
-    let differing = "SELECT count(*) FROM ((TABLE before EXCEPT ALL TABLE back) UNION ALL (TABLE back EXCEPT ALL TABLE before)) rows";
-    assert_eq!((site.value::<i64>(differing).await, site.exists("t_m40").await), (0, false));
-}
-
-#[tokio::test]
 async fn json_comes_back_equal_from_a_database_that_is_not_utf8() {
     let site = Site::new([]).await;
     let (name, folder) = (format!("{}_latin1", site.name()), tempfile::tempdir().unwrap());
