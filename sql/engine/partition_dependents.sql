@@ -3,7 +3,11 @@ SELECT found.* FROM unnest($2::oid[]) WITH ORDINALITY AS wanted (oid, position),
 WITH RECURSIVE tree AS (
     SELECT wanted.oid, false AS pending
     UNION ALL
-    SELECT i.* FROM tree, LATERAL (SELECT inhrelid, inhdetachpending FROM pg_inherits WHERE inhparent = tree.oid OFFSET 0) i
+    -- Where one table has most partitions, the planner reads all of pg_inherits for any parent. A leaf is spared that.
+    SELECT i.* FROM tree, LATERAL (
+        SELECT inhrelid, inhdetachpending FROM pg_inherits
+        WHERE (SELECT relhassubclass FROM pg_class WHERE oid = tree.oid) AND inhparent = tree.oid OFFSET 0
+    ) i
 ), members AS MATERIALIZED (
     -- The sequences that these tables own are dropped with them.
     SELECT c.* FROM (
