@@ -215,7 +215,8 @@ impl Service {
         }
         let known = self.family_names[..self.family_names.len().min(NAMES_SHOWN)].join(", ");
         let more = if self.family_names.len() > NAMES_SHOWN { " and more" } else { "" };
-        Err(BadArgument(format!("the config file has no family {name:?}; it has: {}{more}", printable(&known))))
+        let known = if known.is_empty() { "none".into() } else { printable(&known) };
+        Err(BadArgument(format!("the config file has no family {name:?}; it has: {known}{more}")))
     }
 
     /// What the engine knows nothing of: the tables that a rule could not make families of, and the batch settings.

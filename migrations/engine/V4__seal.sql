@@ -119,6 +119,8 @@ RETURNS TABLE (keep_until timestamptz, hold_id bigint, note text) LANGUAGE sql S
     FROM known k LEFT JOIN pgretire.holds h ON h.family = k.family AND h.lower_bound < k.upper_bound AND k.lower_bound < h.upper_bound
     -- A family inside the table is an obstacle, and is reported as one.
     WHERE k.family <> $2 AND NOT EXISTS (SELECT 1 FROM tree WHERE oid = (SELECT parent FROM pgretire.families WHERE name = k.family))
+      -- Asked first, so that the only family does none of this.
+      AND EXISTS (SELECT 1 FROM pgretire.families WHERE name <> $2)
 $$;
 
 -- Lets one message take table locks, check what it relies on, and commit.
