@@ -101,7 +101,7 @@ RETURNS TABLE (keep_until timestamptz, hold_id bigint, note text) LANGUAGE sql S
         -- The first condition spares a leaf a scan of pg_inherits.
         SELECT i.inhrelid FROM tree, LATERAL (
             SELECT inhrelid FROM pg_catalog.pg_inherits
-            WHERE (SELECT relhassubclass FROM pg_catalog.pg_class WHERE oid = tree.oid) AND inhparent = tree.oid OFFSET 0
+            WHERE (SELECT relkind = 'p' OR relhassubclass FROM pg_catalog.pg_class WHERE oid = tree.oid) AND inhparent = tree.oid OFFSET 0
         ) i
     ), known (family, id, lower_bound, upper_bound) AS (
         SELECT b.family, b.id, b.lower_bound, b.upper_bound FROM tree, LATERAL (

@@ -6,7 +6,7 @@ WITH RECURSIVE tree AS (
     -- Where one table has most partitions, the planner reads all of pg_inherits for any parent. A leaf is spared that.
     SELECT i.* FROM tree, LATERAL (
         SELECT inhrelid, inhdetachpending FROM pg_inherits
-        WHERE (SELECT relhassubclass FROM pg_class WHERE oid = tree.oid) AND inhparent = tree.oid OFFSET 0
+        WHERE (SELECT relkind = 'p' OR relhassubclass FROM pg_class WHERE oid = tree.oid) AND inhparent = tree.oid OFFSET 0
     ) i
 ), members AS MATERIALIZED (
     -- The sequences that these tables own are dropped with them.

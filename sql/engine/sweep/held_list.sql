@@ -41,7 +41,7 @@ WITH RECURSIVE families AS (
     ) roots
     UNION
     SELECT below.relation, t.role FROM tree t, LATERAL (
-        SELECT inhrelid FROM pg_inherits WHERE (SELECT relhassubclass FROM pg_class WHERE oid = t.relation) AND inhparent = t.relation
+        SELECT inhrelid FROM pg_inherits WHERE (SELECT relkind = 'p' OR relhassubclass FROM pg_class WHERE oid = t.relation) AND inhparent = t.relation
         UNION ALL
         -- What a companion that is a view reads.
         SELECT d.refobjid FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid

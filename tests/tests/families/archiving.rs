@@ -23,6 +23,24 @@ async fn a_batch_is_archived_some_time_after_it_finishes_and_no_other_is() {
 }
 
 #[tokio::test]
+async fn retried_results_are_not_discarded_while_their_week_is_between_two_partitions() {
+    let service = Service::new().await;
+    let batch = service.archived().await;
+    service.ok(async |b, tx| b.retry_requests(tx, batch, &[2]).await).await;
+    service.finish(batch).await;
+    service.go_to(week(1)).await;
+    service
+        .db
+        .run(
+            "ALTER TABLE batch.batch_requests_archive DETACH PARTITION batch.batch_requests_archive_p20300107;
+             CREATE TABLE batch.later PARTITION OF batch.batch_requests_archive FOR VALUES FROM ('2030-01-08Z') TO ('2030-01-14Z')",
+        )
+        .await;
+    service.retire(&[]).await;
+    assert_eq!((service.turn(ARCHIVING).await.failed, service.count("requests").await), (1, 1));
+}
+
+#[tokio::test]
 async fn batches_that_finished_at_the_same_instant_are_all_met_across_pages() {
     let service = Service::new().await;
     let file = service.upload_lines(1).await;

@@ -56,6 +56,23 @@ async fn a_foreign_table_that_joins_a_day_in_its_grace_keeps_it() {
 }
 
 #[tokio::test]
+async fn a_days_only_partition_that_is_half_detached_keeps_it_also_after_analyze() {
+    let site = Site::new([]).await;
+    site.run(
+        "ALTER TABLE t DROP CONSTRAINT t_pkey;
+         CREATE TABLE t_m40 PARTITION OF t FOR VALUES FROM (day(-40)) TO (day(-39)) PARTITION BY LIST (state);
+         CREATE TABLE done PARTITION OF t_m40 FOR VALUES IN ('done')",
+    )
+    .await;
+    let (reader, operator) = (site.begin("TABLE t_m40").await, site.connect().await);
+    operator.run("SET lock_timeout = '100ms'").await;
+    operator.batch_execute("ALTER TABLE t_m40 DETACH PARTITION done CONCURRENTLY").await.unwrap_err();
+    reader.run("COMMIT").await;
+    site.run("ANALYZE t_m40").await;
+    drain(&site.engine(family())).await.says(&["t_m40", "held by obstacle", "pending"]);
+}
+
+#[tokio::test]
 async fn a_view_on_a_detached_day_keeps_it() {
     for grace in [true, false] {
         let (site, engine) = detached(grace).await;
