@@ -2,7 +2,6 @@
 
 mod backlog;
 mod declared;
-mod holds;
 mod page_limit;
 mod pass;
 mod progress;
@@ -23,7 +22,6 @@ use tokio_postgres::Row;
 
 pub use backlog::{Backlog, Counted};
 pub use declared::{DeclaredSweep, SweepBacklog};
-pub(crate) use holds::HeldChanges;
 pub use pass::{Pass, SweepTally};
 pub use settings::SweepSettings;
 pub(crate) use sweeper::IDLE_MARGIN;

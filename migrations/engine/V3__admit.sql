@@ -48,9 +48,8 @@ BEGIN
     PERFORM FROM pgretire.buckets b
     WHERE b.family = try_admit.family AND b.state = 'retired'
       AND b.upper_bound > instant AND b.lower_bound <= instant
-      -- In the middle of a merge, rows that are still promised may yet come back. V4 adds that column.
-      AND NOT EXISTS (SELECT FROM pgretire.bucket_notes n
-                      WHERE n.bucket_id = b.id AND n.keep_until > now() AND to_jsonb(b) ->> 'fate' = 'replaced')
+      -- In the middle of a merge, its rows may yet come back. V4 adds that column.
+      AND to_jsonb(b) ->> 'fate' IS DISTINCT FROM 'replaced'
     LIMIT 1;
     IF FOUND THEN
         RETURN 'retired';

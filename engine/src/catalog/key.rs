@@ -32,6 +32,8 @@ pub(crate) struct PartitionKey {
     conversion: Option<[String; 2]>,
     /// For an expression of time columns, the statement that finds an edge whose rows it files before that edge.
     lag_check: Option<String>,
+    /// For a user's expressions, the statement that finds the first key in `$1` that is below its fellow in `$2`.
+    rounding_check: Option<String>,
 }
 
 impl PartitionKey {
@@ -57,7 +59,8 @@ impl PartitionKey {
         }
         let (name, lag_check) =
             (spec.key.map_or("`to_time`", Key::as_str), inputs.map(|it| ddl::first_lagging_edge(&sql, it)));
-        Ok(Self { kind, sql, column, name, conversion, lag_check })
+        let rounding_check = spec.key_expressions.is_some().then(|| ddl::first_lower_key(key_type));
+        Ok(Self { kind, sql, column, name, conversion, lag_check, rounding_check })
     }
 
     /// The times that `FOR VALUES` clauses mean, in the session's time zone.
@@ -137,6 +140,7 @@ impl PartitionKey {
         }
         let ends: Vec<_> = ranges.iter().map(|it| it.bounds.upper).filter(|at| THIS_ERA.contains(at)).collect();
         self.check_edges(session, &ends).await?;
+        self.refuse_rounded_ends(session, ranges).await?;
         // A unit that is too fine puts every bound in 1970, where everything is long due. One that is too
         // coarse puts them thousands of years ahead. A bound at zero is the same in every unit.
         let epoch = Moment::At(time::OffsetDateTime::UNIX_EPOCH);
@@ -148,6 +152,20 @@ impl PartitionKey {
                 "set `key` to the unit that the column really counts in",
             )),
         }
+    }
+
+    /// If `to_time` rounds a bound down, the partition has rows that are later than its end.
+    async fn refuse_rounded_ends(&self, session: &Session, ranges: &[Partition]) -> Result<()> {
+        let Some(query) = &self.rounding_check else { return Ok(()) };
+        let ranges = ranges.iter().filter(|it| THIS_ERA.contains(&it.bounds.upper));
+        let ends =
+            ranges.filter_map(|it| Some((Range::from_clause(it.bounds, &it.clause).to.value()?, it.bounds.upper)));
+        let (bounds, just_after): (Vec<_>, Vec<_>) = ends.map(|(key, at)| (key, at + Duration::from_millis(1))).unzip();
+        let keys: Vec<String> = self.convert(session, 1, &just_after).await?;
+        let Some(row) = session.rows(query, &[&keys, &bounds]).await?.pop() else { return Ok(()) };
+        let found =
+            format!("`to_time` rounds the bound {} down, so its partition would go early", row.get::<_, &str>(0));
+        Err(wrong("key", found, "make both expressions as fine as the bounds"))
     }
 
     /// The zone that an expression names, as the server prints it.

@@ -166,6 +166,10 @@ pub(crate) fn has_rows(tables: &[&TableName], condition: &str) -> String {
     format!("SELECT {}", each.join(" OR "))
 }
 
+pub(crate) fn first_lower_key(key_type: &str) -> String {
+    format!("SELECT b FROM unnest($1::text[], $2::text[]) keys (a, b) WHERE a::{key_type} < b::{key_type} LIMIT 1")
+}
+
 /// The time of the key `$1`. The FROM list is parsed first, and so gives the parameter its type.
 pub(crate) fn key_to_time(expression: &str, key_type: &str) -> String {
     format!(

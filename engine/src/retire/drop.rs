@@ -11,8 +11,7 @@ use super::{Candidate, Next, decide};
 use crate::db::{Commit, LockBudget, LockOptions, StepResult, Stop, ddl, with_lock_budget};
 use crate::model::{Error, Fate, Held, Problem, Step};
 use crate::provision::Context;
-use crate::registry::{Observed, Placement, buckets};
-use crate::sweep::HeldChanges;
+use crate::registry::{HeldChanges, Observed, Placement, buckets};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Locks {

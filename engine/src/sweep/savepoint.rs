@@ -3,9 +3,9 @@
 use deadpool_postgres::ClientWrapper;
 use tokio_postgres::error::SqlState;
 
-use super::holds::HeldChanges;
 use super::{Sweep, Swept, Walk, catch_panic};
 use crate::model::{Error, Result, is_about_a_value, is_raised_by_user};
+use crate::registry::HeldChanges;
 
 /// Why the work on some keys was undone. Any one of them may be the reason.
 pub(super) enum RolledBack {

@@ -65,6 +65,6 @@ BEGIN
         RETURN promised;
     END IF;
     RETURN (SELECT max(b.retired_at) FROM pgretire.buckets b
-            WHERE b.family = 'batch_archive' AND b.state = 'retired'
+            WHERE b.family = 'batch_archive' AND b.state = 'retired' AND b.fate IS DISTINCT FROM 'replaced'
               AND b.upper_bound > results.archive_bucket AND b.lower_bound <= results.archive_bucket);
 END $$;

@@ -28,7 +28,15 @@ BEGIN
         -- This locks it for a moment, so the next plan knows of an ATTACH that has just committed.
         PERFORM pg_relation_size(week.oid);
     END LOOP;
-    RETURN NULL;
+    IF FOUND OR NOT EXISTS (
+        SELECT FROM pgretire.buckets b WHERE b.family = family AND b.lower_bound <= instant AND b.upper_bound > instant
+          AND (b.state <> 'retired' OR b.fate <> 'dropped'))
+    THEN
+        RETURN NULL;
+    END IF;
+    -- Someone else has dropped the week's table. In a merge, its rows are now in a neighbour that is detached too.
+    RETURN (SELECT b.relation FROM pgretire.buckets b JOIN pg_catalog.pg_class c ON c.oid = b.relation
+            WHERE b.family = family AND b.state = 'active' AND NOT c.relispartition LIMIT 1);
 END $$;
 
 -- After erasing through the parent: someone may have detached the week since the step looked.

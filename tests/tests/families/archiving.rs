@@ -37,6 +37,7 @@ async fn retried_results_are_not_discarded_while_their_week_is_between_two_parti
         )
         .await;
     service.retire(&[]).await;
+    service.db.run("UPDATE pgretire.bucket_notes SET keep_until = '2020-01-01Z'").await;
     assert_eq!((service.turn(ARCHIVING).await.failed, service.count("requests").await), (1, 1));
 }
 

@@ -345,6 +345,27 @@ async fn an_erasure_waits_for_a_week_that_was_taken_away_until_it_is_back_or_dro
 }
 
 #[tokio::test]
+async fn an_erasure_waits_while_its_weeks_rows_may_lie_in_a_detached_neighbour() {
+    for (family, parent, kind) in FIRST_WEEKS {
+        let service = service_with_deletions().await;
+        let own = service.detach_by_hand(family, parent).await;
+        let next: String = service.db.value(&format!("SELECT table_name {}", bucket_row(family, 1))).await;
+        service
+            .db
+            .run(&format!(
+                "ALTER TABLE {parent} DETACH PARTITION batch.{next}; INSERT INTO batch.{next} TABLE batch.{own}; DROP TABLE batch.{own}"
+            ))
+            .await;
+        assert_eq!(service.sweep(kind).await.done, 0);
+        let bounds = "FOR VALUES FROM ('2030-01-07Z') TO ('2030-01-21Z')";
+        service.db.run(&format!("ALTER TABLE {parent} ATTACH PARTITION batch.{next} {bounds}")).await;
+        service.retire(&[]).await;
+        let tally = service.sweep(kind).await;
+        assert_eq!((tally.done, tally.rows), (1, 3));
+    }
+}
+
+#[tokio::test]
 async fn a_week_that_is_detached_while_its_erasure_waits_for_the_parent_is_not_taken_for_erased() {
     for (family, parent, kind) in FIRST_WEEKS {
         let service = service_with_deletions().await;

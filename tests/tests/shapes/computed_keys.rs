@@ -73,6 +73,18 @@ async fn a_bound_that_is_no_date_ends_with_the_last_day_below_it() {
 }
 
 #[tokio::test]
+async fn a_bound_that_is_finer_than_the_keys_reading_is_refused() {
+    let by_day = r#"key = { to_time = "to_date(($1 / 1000000)::text, 'YYYYMMDD')", from_time = "to_char($1, 'YYYYMMDD000000')::bigint" }"#;
+    for (column, key) in [("text", "key = 'yyyymmdd'"), ("bigint", by_day)] {
+        let site = site(column, "k", "to_char(at AT TIME ZONE 'UTC', 'YYYYMMDDHH24MISS')", &[-1], key).await;
+        site.pgretire("plan").await.exits(0);
+        site.run("CREATE TABLE late PARTITION OF t FOR VALUES FROM (key_of(day(-31.01))) TO (key_of(day(-30.01)))")
+            .await;
+        site.pgretire("plan").await.exits(2).says(&["families.t.key", "bound"]);
+    }
+}
+
+#[tokio::test]
 async fn expressions_that_disagree_with_each_other_or_the_bounds_are_refused() {
     let site = site("bigint", "k", SNOWFLAKE_OF, &[-40, -1], "").await;
     site.pgretire("migrate").await.exits(2).says(&["families.t.key", "serial number"]);

@@ -7,7 +7,8 @@ use deadpool_postgres::ClientWrapper;
 use super::hidden::Hidden;
 use super::table::Table;
 use crate::model::{BoxError, Error, Result};
-use crate::sweep::{holds::unheld_rows, savepoint::DetachedMeanwhile};
+use crate::registry::unheld_rows;
+use crate::sweep::savepoint::DetachedMeanwhile;
 
 pub(super) struct Targets {
     pub(super) table: Table,

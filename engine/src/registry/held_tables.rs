@@ -11,7 +11,7 @@ use crate::model::{Error, Result};
 
 /// A condition for the rows of `tables` that no legal hold may cover. The caller has locked them, so
 /// that none is attached to a held family meanwhile.
-pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<String> {
+pub(crate) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<String> {
     let free: Option<Vec<u32>> =
         query(db, sql!("sweep/held_list"), &[&tables, &Vec::<String>::new(), &Vec::<String>::new()]).await?[0]
             .get("free");
@@ -23,7 +23,7 @@ pub(super) async fn unheld_rows(db: &ClientWrapper, tables: &[u32]) -> Result<St
 /// How much the session has changed each held table. Only the difference of two readings in one
 /// transaction means anything: the server's counters carry on until it has reported them.
 pub(crate) struct HeldChanges {
-    /// As in [`Sweep::updated_tables`](super::Sweep::updated_tables) and [`emptied_tables`](super::Sweep::emptied_tables).
+    /// The tables in which the work minds holds by itself: those that it updates, and those that it deletes from.
     own: [Vec<String>; 2],
     counts: HashMap<u32, i64>,
     deleted_from_updated: i64,
