@@ -30,10 +30,11 @@ pub(crate) struct PartitionKey {
     name: &'static str,
     /// For a computed key, the statements that give a key's time and a time's key.
     conversion: Option<[String; 2]>,
-    /// For an expression of time columns, the statement that finds an edge whose rows it files before that edge.
-    lag_check: Option<String>,
-    /// For a user's expressions, the statement that finds the first key in `$1` that is below its fellow in `$2`.
-    rounding_check: Option<String>,
+    /// For an expression of time columns, the select list that sets them all to one instant.
+    inputs: Option<String>,
+    key_type: String,
+    /// The conversion is the user's own.
+    is_custom: bool,
 }
 
 impl PartitionKey {
@@ -50,17 +51,15 @@ impl PartitionKey {
         };
         let conversion = (kind == KeyKind::Computed)
             .then(|| [ddl::key_to_time(to_time, key_type), ddl::time_to_key(from_time, key_type)]);
-        let inputs = row.get::<_, Option<&str>>("key_inputs").filter(|_| kind.is_time());
+        let inputs = row.get::<_, Option<String>>("key_inputs");
         if column.is_none() && kind.is_time() && inputs.is_none() {
             let found =
                 format!("the key {sql} is not made of time columns alone, so nothing shows that it is a row's time");
             let remedy = "if it is, say so with key = { to_time = \"$1\", from_time = \"$1\" }";
             return Err(spec.wrong("key", found, remedy).into());
         }
-        let (name, lag_check) =
-            (spec.key.map_or("`to_time`", Key::as_str), inputs.map(|it| ddl::first_lagging_edge(&sql, it)));
-        let rounding_check = spec.key_expressions.is_some().then(|| ddl::first_lower_key(key_type));
-        Ok(Self { kind, sql, column, name, conversion, lag_check, rounding_check })
+        let (name, is_custom) = (spec.key.map_or("`to_time`", Key::as_str), spec.key_expressions.is_some());
+        Ok(Self { kind, sql, column, name, conversion, inputs, key_type: key_type.to_owned(), is_custom })
     }
 
     /// The times that `FOR VALUES` clauses mean, in the session's time zone.
@@ -100,9 +99,7 @@ impl PartitionKey {
     /// Refuses a key that does not part the rows at each of these instants, since a partition that ends there
     /// could hold later rows.
     pub async fn check_edges(&self, session: &Session, instants: &[Moment]) -> Result<()> {
-        if let Some(query) = &self.lag_check
-            && let Some(at) = session.row(query, &[&instants]).await?.get::<_, Option<Moment>>(0)
-        {
+        if let Some(at) = self.first_lagging_edge(session, instants).await? {
             let found = format!("the key {} files rows from {at} on before that time", self.sql);
             return Err(wrong("time_zone", found, "set `time_zone` and `interval` to those of the expression"));
         }
@@ -124,9 +121,21 @@ impl PartitionKey {
         Ok(())
     }
 
+    /// The first of the instants whose rows an expression of time columns files before it.
+    async fn first_lagging_edge(&self, session: &Session, instants: &[Moment]) -> Result<Option<Moment>> {
+        let Some(inputs) = &self.inputs else { return Ok(None) };
+        let query = if self.kind.is_time() {
+            ddl::first_lagging_edge(&format!("{}::timestamptz", self.sql), inputs, "$1")
+        } else {
+            let keys = format!("ARRAY[{}]::{}[]", self.literals(session, instants).await?.join(", "), self.key_type);
+            ddl::first_lagging_edge(&self.sql, inputs, &keys)
+        };
+        Ok(session.query_typed_one(&query, &[(&instants, Type::TIMESTAMPTZ_ARRAY)]).await?.get(0))
+    }
+
     /// Refuses a reading of the key that makes no sense of the partitions, which are oldest first.
     pub(super) async fn check_ranges(&self, session: &Session, ranges: &[Partition]) -> Result<()> {
-        if self.kind.is_time() && self.lag_check.is_none() {
+        if self.kind.is_time() && self.inputs.is_none() {
             return Ok(());
         }
         if self.kind == KeyKind::Computed {
@@ -156,13 +165,17 @@ impl PartitionKey {
 
     /// If `to_time` rounds a bound down, the partition has rows that are later than its end.
     async fn refuse_rounded_ends(&self, session: &Session, ranges: &[Partition]) -> Result<()> {
-        let Some(query) = &self.rounding_check else { return Ok(()) };
+        if !self.is_custom {
+            return Ok(());
+        }
         let ranges = ranges.iter().filter(|it| THIS_ERA.contains(&it.bounds.upper));
         let ends =
             ranges.filter_map(|it| Some((Range::from_clause(it.bounds, &it.clause).to.value()?, it.bounds.upper)));
         let (bounds, just_after): (Vec<_>, Vec<_>) = ends.map(|(key, at)| (key, at + Duration::from_millis(1))).unzip();
         let keys: Vec<String> = self.convert(session, 1, &just_after).await?;
-        let Some(row) = session.rows(query, &[&keys, &bounds]).await?.pop() else { return Ok(()) };
+        let Some(row) = session.rows(&ddl::first_lower_key(&self.key_type), &[&keys, &bounds]).await?.pop() else {
+            return Ok(());
+        };
         let found =
             format!("`to_time` rounds the bound {} down, so its partition would go early", row.get::<_, &str>(0));
         Err(wrong("key", found, "make both expressions as fine as the bounds"))
@@ -174,12 +187,12 @@ impl PartitionKey {
         after
             .split('\'')
             .next()
-            .filter(|zone| self.lag_check.is_some() && (zone.contains('/') || zone.eq_ignore_ascii_case("UTC")))
+            .filter(|zone| self.inputs.is_some() && (zone.contains('/') || zone.eq_ignore_ascii_case("UTC")))
     }
 
     /// Whether only the bounds can show that the settings are wrong.
     pub fn needs_trial(&self) -> bool {
-        self.conversion.is_some() || self.lag_check.is_some()
+        self.conversion.is_some() || self.inputs.is_some()
     }
 
     /// A partition that ends long ago, and in a coarser unit would end in this era, may hold recent rows.

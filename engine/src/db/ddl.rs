@@ -166,6 +166,7 @@ pub(crate) fn has_rows(tables: &[&TableName], condition: &str) -> String {
     format!("SELECT {}", each.join(" OR "))
 }
 
+/// The first key in `$2` whose fellow in `$1` is below it.
 pub(crate) fn first_lower_key(key_type: &str) -> String {
     format!("SELECT b FROM unnest($1::text[], $2::text[]) keys (a, b) WHERE a::{key_type} < b::{key_type} LIMIT 1")
 }
@@ -182,11 +183,11 @@ pub(crate) fn time_to_key(expression: &str, key_type: &str) -> String {
     format!("SELECT (\n{expression}\n)::{key_type}::text FROM (SELECT $1::timestamptz) AS pgretire_time (pgretire_at)")
 }
 
-/// The first of the instants `$1` for which a key over the columns `inputs` gives an earlier time.
-pub(crate) fn first_lagging_edge(key: &str, inputs: &str) -> String {
+/// The first of the instants `$1` for which a key over the columns `inputs` is below its fellow in the array `keys`.
+pub(crate) fn first_lagging_edge(key: &str, inputs: &str, keys: &str) -> String {
     format!(
-        "SELECT min(pgretire_edge) FROM unnest($1::timestamptz[]) AS pgretire_edge, LATERAL (SELECT {inputs}) AS inputs
-         WHERE {key}::timestamptz < pgretire_edge"
+        "SELECT min(pgretire_edge) FROM unnest($1, {keys}) AS edges (pgretire_edge, pgretire_key), LATERAL (SELECT {inputs}) AS inputs
+         WHERE {key} < pgretire_key"
     )
 }
 

@@ -122,6 +122,16 @@ async fn an_expression_that_files_rows_before_their_time_is_refused() {
 }
 
 #[tokio::test]
+async fn a_number_that_is_computed_in_another_zone_is_refused_too() {
+    let part = |field| format!("extract({field} FROM k AT TIME ZONE 'America/Lima')");
+    let key = format!("(({} * 10000 + {} * 100 + {})::int)", part("year"), part("month"), part("day"));
+    let site = site("timestamptz", &key, "at", &[], "key = 'yyyymmdd'\n").await;
+    site.pgretire("plan").await.exits(2).says(&["files rows", "before that time"]);
+    site.configure(format!("{DAILY}key = 'yyyymmdd'\ntime_zone = 'America/Lima'"));
+    site.maintain().await.exits(0).says(&["Created 5"]);
+}
+
+#[tokio::test]
 async fn an_expression_that_cannot_be_tried_is_refused_until_its_meaning_is_stated() {
     let site = site("float8", "to_timestamp(k)", "extract(epoch FROM at)", &[], "").await;
     site.pgretire("plan").await.exits(2).says(&["families.t.key", "not made of time columns alone"]);

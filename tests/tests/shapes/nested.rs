@@ -83,6 +83,8 @@ async fn a_family_inside_another_is_refused_and_keeps_the_day_around_it() {
     site.maintain().await.exits(0);
     site.configure(daily("old"));
     site.pgretire("run --once").await.exits(2).says(&["families.old.table", "inside", "family t"]);
+    site.run("ALTER TABLE t DETACH PARTITION old").await;
+    site.pgretire("run --once").await.exits(2).says(&["families.old.table", "inside", "family t"]);
     assert!(site.exists("old_day").await);
 
     let refused = site.pgretire("plan").await;
